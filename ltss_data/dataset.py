@@ -1,0 +1,115 @@
+"""What every input looks like once it is opened: named splits, each with counts and perhaps masks and pictures."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ltss_data.classes import ClassTable
+from ltss_data.counts import ClassCounts
+from ltss_data.errors import InputError, bullets, plural
+from ltss_data.formats.layout import Listing
+from ltss_data.legend import Legend
+from ltss_data.masks.mask import UnreadableError
+from ltss_data.measures import Distribution
+from ltss_data.options import ReadOptions
+from ltss_data.pictures import PictureFile
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+
+@dataclass(frozen=True)
+class Split:
+    origin: str  # names the split in messages
+    classes: ClassTable
+    counts: ClassCounts
+    listing: Listing | None = None  # None for labels without masks
+    legend: Legend | None = None
+    instances: "Instances | None" = None
+
+    @property
+    def ids(self) -> list[str]:
+        return self.counts.ids
+
+    @cached_property
+    def pictures(self) -> dict[str, PictureFile]:
+        return self.listing.pictures() if self.listing else {}
+
+    def select(self, ids: list[str]) -> "Split":
+        return replace(self, counts=self.counts.select(ids))
+
+    def distribution(self) -> Distribution:
+        distribution = self.counts.distribution()
+        if self.instances is None:
+            return distribution
+        found = [train_id for image_id in self.ids for train_id in self.instances.of_image.get(image_id, ())]
+        totals = np.bincount(np.array(found, int), minlength=len(self.classes))[self.instances.classes]
+        weights = distribution.weights | {"instance": totals}
+        return replace(distribution, weights=weights, instance_classes=self.instances.classes)
+
+    def require_masks(self) -> tuple[Listing, Legend]:
+        if self.listing is None or self.legend is None:
+            raise InputError(f"{self.origin} has labels but no masks. Pass --dataset with the folder of the masks.")
+        return self.listing, self.legend
+
+    def require_pictures(self) -> None:
+        listing, _ = self.require_masks()
+        if missing := [listing.masks[image_id].path for image_id in self.ids if image_id not in self.pictures]:
+            raise InputError(
+                f"{self.origin}: no picture has the name of {plural(len(missing), 'mask')}:{bullets(missing, 5)}"
+                "Give the folder that holds both pictures and masks, or state where they are in an ltss.toml."
+            )
+
+    def label_map(self, image_id: str) -> np.ndarray:
+        """(H, W) train ids, and IGNORE."""
+        listing, legend = self.require_masks()
+        try:
+            return listing.masks[image_id].read().relabel(legend.lookup)
+        except UnreadableError as error:
+            raise InputError(f"{listing.masks[image_id].path}: {error}.") from error
+
+    def sample(self, image_id: str) -> tuple["Image.Image", np.ndarray]:
+        """The RGB picture and its label map."""
+        labels = self.label_map(image_id)
+        try:
+            return self.pictures[image_id].read((labels.shape[0], labels.shape[1])), labels
+        except UnreadableError as error:
+            path = self.pictures[image_id].path
+            raise InputError(f"{path}: {error}. Replace it; `ltss check` lists every such file.") from error
+
+
+@dataclass(frozen=True)
+class Instances:
+    classes: np.ndarray  # the train ids that the instance level counts over
+    of_image: dict[str, list[int]]  # the train id of each annotation
+
+
+class Dataset(ABC):
+    def __init__(self, path: Path, options: ReadOptions, format: str, split_names: list[str]) -> None:
+        self.path, self.options, self.format, self.split_names = path, options, format, split_names
+        self._splits: dict[str, Split] = {}
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path.is_dir() else self.path.stem
+
+    def split(self, name: str = "train") -> Split:
+        if name not in self._splits:
+            self.require_split(name)
+            self._splits[name] = self._read_split(name)
+        return self._splits[name]
+
+    def require_split(self, name: str) -> None:
+        if name not in self.split_names:
+            fix = f"Pass --split {self.split_names[0]}" + ("." if name == "train" else ", or make one with `ltss split`.")
+            raise InputError(f"{self.path} has no {name} split, only {' and '.join(self.split_names)}. {fix}")
+
+    def distribution(self, split: str = "train") -> Distribution:
+        return self.split(split).distribution()
+
+    @abstractmethod
+    def _read_split(self, name: str) -> Split: ...

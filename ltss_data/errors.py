@@ -1,0 +1,30 @@
+"""The one exception that stands for a mistake in the user's input."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Its message names the file, the cause and the fix."""
+
+
+def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = [f"and {len(texts) - limit:,} more"] if len(texts) > limit else []
+    return separator.join(texts[:limit] + more)
+
+
+def bullets(items: Iterable[object], limit: int = 8) -> str:
+    return "\n  " + some(items, limit, "\n  ") + "\n"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
+    choices = list(choices)
+    close = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f"Did you mean '{close[0]}'?" if close else f"Choose from: {some(choices, 30)}."
+    return InputError(f"Unknown {kind} '{name}'. {hint}")

@@ -1,0 +1,100 @@
+"""Listing folders, reading documents and writing files whole or not at all."""
+
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ltss_data.errors import InputError
+
+T = TypeVar("T")
+
+SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def walk(root: Path, enter: Callable[[str], bool] = lambda folder: True) -> dict[str, list[str]]:
+    """File names by folder ("" or "a/b/"), without hidden and system entries. `enter` picks the subfolders."""
+    found = {}
+    pending: list[tuple[str, frozenset[str]]] = [("", frozenset())]
+    while pending:
+        folder, ancestors = pending.pop()
+        real = os.path.realpath(root / folder)
+        if real in ancestors:  # a link that leads back up the tree
+            continue
+        names = []
+        with os.scandir(root / folder) as entries:
+            for entry in entries:
+                if entry.name[0] == "." or entry.name in SYSTEM_NAMES:
+                    continue
+                if not entry.is_dir():
+                    names.append(entry.name)
+                elif enter(subfolder := f"{folder}{entry.name}/"):
+                    pending.append((subfolder, ancestors | {real}))
+        found[folder] = sorted(names)
+    return dict(sorted(found.items()))
+
+
+def stamp(path: str) -> int:
+    """A number that changes whenever the file does. The change time catches copies that restore the modified time."""
+    status = os.stat(path)
+    changed = status.st_ctime_ns
+    if changed % 10**9 == 0 and abs(time.time_ns() - changed) < 2 * 10**9:
+        return secrets.randbits(63)  # a clock of whole seconds could hide a second change within this one
+    return hash((status.st_size, status.st_mtime_ns, changed, status.st_ino))
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a temporary path for a file or a new folder, which takes the place of `path` once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    try:
+        yield temporary
+        if temporary.is_file():
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: could not be written ({error.strerror or error}). It is as it was.") from error
+    finally:
+        shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save it with the UTF-8 encoding.") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+def read_json(path: Path, schema: type[T]) -> T:
+    try:
+        return msgspec.json.decode(read_text(path), type=schema)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: not a valid {schema.__name__} file: {error}.") from error
+
+
+class Stored(msgspec.Struct):
+    format_version: int
+
+
+def require_version(path: Path, found: int, supported: int) -> None:
+    if found > supported:
+        raise InputError(f"{path}: has format version {found}, and this ltss reads up to {supported}. Upgrade ltss.")

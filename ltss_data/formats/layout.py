@@ -1,0 +1,106 @@
+"""What a format finds in a dataset's folder, and the naming rules that all formats share."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ltss_data.classes import ClassTable
+from ltss_data.errors import InputError
+from ltss_data.masks.read import MaskFile
+from ltss_data.pictures import PictureFile
+
+SPLITS = ("train", "val", "test")
+MASK_EXTENSIONS = (".png", ".tif", ".tiff", ".bmp", ".gif")
+JPEG_EXTENSIONS = (".jpg", ".jpeg")
+PICTURE_EXTENSIONS = (*JPEG_EXTENSIONS, *MASK_EXTENSIONS, ".webp", ".ppm", ".pgm")
+_SPLIT_WORD = re.compile(r"(?:(train|training)|(val|valid|validation)|(test|testing))[0-9]*")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files of one split, by image id."""
+
+    masks: dict[str, MaskFile]  # sorted by id
+    pictures: Callable[[], dict[str, PictureFile]]  # listed on demand, as statistics need none
+    instances: dict[str, list[int]] | None = None  # the stored value of each annotation
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: str
+    splits: dict[str, Callable[[], Listing]]
+    encodings: dict[str, ClassTable] = field(default_factory=dict)  # the class tables that the values may follow
+    usual_encoding: str | None = None  # taken when the values fit several
+    class_folders: list[Path] = field(default_factory=list)  # where a class file may lie
+    instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
+    ignore: tuple[str, ...] = ()
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("annot", " annot"))
+
+
+def split_named(name: str) -> str | None:
+    """The split that a folder's or file's name states."""
+    found = {SPLITS[match.lastindex - 1] for match in map(_SPLIT_WORD.fullmatch, words(name)) if match and match.lastindex}
+    return found.pop() if len(found) == 1 else None
+
+
+def stem_of(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(PICTURE_EXTENSIONS) else name
+
+
+def image_ids(folders: Iterable[str], stems: list[str], paths: list[str]) -> list[str]:
+    """An id is the stem, with its folder ("" or "a/b/") where stems repeat."""
+    try:
+        "".join(stems).encode()
+    except UnicodeEncodeError as error:
+        path = next(path for path in paths if path != path.encode(errors="replace").decode())
+        raise InputError(f"{path!r}: the file's name is not UTF-8. Rename it.") from error
+    if len(set(stems)) == len(stems):
+        return stems
+    uses = Counter(stems)
+    ids = [stem if uses[stem] == 1 else folder + stem for folder, stem in zip(folders, stems)]
+    path_of: dict[str, str] = {}
+    for image_id, path in zip(ids, paths):
+        if path_of.setdefault(image_id, path) != path:
+            raise InputError(f"{path_of[image_id]} and {path} both stand for image '{image_id}'. Remove one.")
+    return ids
+
+
+@dataclass(frozen=True)
+class Files:
+    """Files with the folder and stem that pair them, in columns, as there may be millions."""
+
+    folders: list[str] = field(default_factory=list)
+    stems: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+
+    def add(self, directory: str, folder: str, names: list[str], stems: list[str]) -> None:
+        self.folders.extend([folder] * len(names))
+        self.stems.extend(stems)
+        self.paths.extend([directory + name for name in names])
+
+    def as_masks(self, reader: Callable[[str], MaskFile] = MaskFile) -> dict[str, MaskFile]:
+        paths = dict(zip(image_ids(self.folders, self.stems, self.paths), self.paths))
+        return {image_id: reader(paths[image_id]) for image_id in sorted(paths)}
+
+    def as_pictures(
+        self, masks: dict[str, MaskFile], reader: Callable[[str], PictureFile] = PictureFile
+    ) -> dict[str, PictureFile]:
+        """Keyed like `masks`. Pictures that have no mask are included, for `ltss check`."""
+        ids = image_ids(self.folders, self.stems, self.paths)
+        pictures = {}
+        mask_folders = {image_id: os.path.dirname(mask.path) + "/" for image_id, mask in masks.items()}
+        for image_id, folder, stem, path in zip(ids, self.folders, self.stems, self.paths):
+            if folder + stem in masks:
+                image_id = folder + stem
+            elif image_id != stem and mask_folders.get(stem, "").endswith("/" + folder):
+                image_id = stem  # the stem repeats among the pictures only
+            pictures[image_id] = reader(path)
+        return pictures

@@ -1,0 +1,182 @@
+"""A dataset of masks: a layout, scanned and read through a legend."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from ltss_data.class_files import find_class_file, read_class_table
+from ltss_data.classes import ClassTable
+from ltss_data.counts import ClassCounts
+from ltss_data.dataset import Dataset, Instances, Split
+from ltss_data.errors import InputError, bullets, plural, some
+from ltss_data.formats.layout import JPEG_EXTENSIONS, SPLITS, Layout, Listing
+from ltss_data.legend import STRAY, Legend, build_legend
+from ltss_data.masks.blends import MIN_BLENDS, describe_blends
+from ltss_data.options import ReadOptions
+from ltss_data.progress import log
+from ltss_data.ragged import offsets_of, row_of_entries
+from ltss_data.scan import Scan, scan_masks
+from ltss_data.workspace import Workspace
+
+CACHE_VERSION = 1
+SNAP_ADVICE = "Export the masks again as PNG without smoothing, or pass --snap with --classes to take the nearest class."
+
+
+class MaskDataset(Dataset):
+    def __init__(self, path: Path, options: ReadOptions, layout: Layout, workspace: Workspace, workers: int | None) -> None:
+        super().__init__(path, options, layout.format, [split for split in SPLITS if split in layout.splits])
+        self.layout, self.workspace, self.workers = layout, workspace, workers
+        self._listings: dict[str, Listing] = {}
+        self._scans: dict[str, Scan] = {}
+
+    def listing(self, split: str) -> Listing:
+        if split not in self._listings:
+            self._listings[split] = self.layout.splits[split]()
+        return self._listings[split]
+
+    def scan(self, split: str) -> Scan:
+        if split not in self._scans:
+            masks = self.listing(split).masks
+            reader = type(next(iter(masks.values()), None)).__name__
+            cache = self.workspace.file_for("cache", self.path, f"{split}-{reader}-{CACHE_VERSION}", ".npz")
+            self._scans[split] = scan_masks(masks, cache, self.workers)
+        return self._scans[split]
+
+    @cached_property
+    def encodings(self) -> dict[str, ClassTable]:
+        """The class tables that the masks may follow; none if the classes are the values found."""
+        declared = self.options.classes
+        if declared is None and (found := find_class_file(self.layout.class_folders)):
+            log.info(f"Classes from {found}")
+            declared = str(found)
+        if declared is None:
+            return self.layout.encodings
+        return {"declared": declared if isinstance(declared, ClassTable) else read_class_table(Path(declared))}
+
+    def legend(self, split: str) -> Legend:
+        """It may hold strays. Other splits are scanned only if this one leaves the encoding open."""
+        legends = self._legends([split] if self.encodings else self.split_names)
+        if len(legends) > 1:
+            legends = self._legends(self.split_names, among=legends, or_else=legends)
+        if len(legends) > 1 and self.layout.usual_encoding not in legends:
+            choices = " or ".join(f"--format {self.format}:{name}" for name in legends)
+            raise InputError(f"{self.path}: the masks' values fit {' and '.join(legends)} ids alike. Pass {choices}.")
+        return legends.get(self.layout.usual_encoding or "") or next(iter(legends.values()))
+
+    def _legends(
+        self, splits: list[str], among: Iterable[str] | None = None, or_else: dict[str, Legend] | None = None
+    ) -> dict[str, Legend]:
+        """The legends that fit the values and differ from each other. If none fits, the one that fits best."""
+        codes = np.unique(np.concatenate([np.unique(self.scan(split).histograms.codes) for split in splits]))
+        options = replace(self.options, ignore=self.options.ignore + self.layout.ignore)
+        if not len(codes):
+            raise self._unreadable_error(splits[0])
+        if options.snap and not self.encodings:
+            raise InputError(f"{self.path}: --snap needs to know the classes. Pass --classes FILE.")
+        if not self.encodings:
+            self._refuse_blends(splits)
+        try:
+            legends = {name: build_legend(codes, self.encodings.get(name), options) for name in among or self.encodings or [""]}
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from error
+        fitting = {legend.train_ids.tobytes(): name for name, legend in legends.items() if STRAY not in legend.train_ids}
+        if fitting or or_else:
+            return {name: legends[name] for name in fitting.values()} or or_else or {}
+        strays = {name: self.strays(splits[0], legend) for name, legend in legends.items()}
+        if len(strays) > 1:
+            self._refuse_mixture(strays)
+        best = min(strays, key=lambda name: len(strays[name]))
+        return {best: legends[best]}
+
+    def strays(self, split: str, legend: Legend) -> dict[str, list[str]]:
+        """The masks that hold values outside the class table, and those values."""
+        scan, masks = self.scan(split), self.listing(split).masks
+        found: dict[str, list[str]] = {}
+        if STRAY in legend.train_ids:
+            places = np.searchsorted(legend.codes, scan.histograms.codes)
+            entries = np.flatnonzero(legend.train_ids[places] == STRAY)
+            rows = row_of_entries(offsets_of(scan.histograms.lengths))[entries]
+            values = legend.values[places[entries]]
+            for row, value in sorted(set(zip(rows.tolist(), values.tolist()))):
+                found.setdefault(masks[scan.ids[row]].path, []).append(legend.describe(value))
+        return found
+
+    def assemble(self, split: str, legend: Legend) -> Split:
+        """The split's readable masks, with strays left out of the counts."""
+        scan, listing, classes = self.scan(split), self.listing(split), legend.classes
+        histograms = scan.histograms
+        train_ids = legend.lookup(histograms.codes)
+        kept = train_ids >= 0
+        rows = row_of_entries(offsets_of(histograms.lengths))[kept]
+        counts = ClassCounts.from_entries(scan.ids, classes.names, rows, train_ids[kept], histograms.pixels[kept], histograms.sizes)
+        instances = None
+        if listing.instances is not None and self.layout.instance_values is not None:
+
+            def kept_ids(values: Iterable[int]) -> list[int]:
+                return [train_id for value in values if (train_id := classes.numbers.get(value, -1)) >= 0]
+
+            of_image = {image_id: kept_ids(values) for image_id, values in listing.instances.items()}
+            instances = Instances(np.unique(kept_ids(self.layout.instance_values.tolist())), of_image)
+        return Split(f"{self.path} ({split})", classes, counts, listing, legend, instances)
+
+    def _read_split(self, name: str) -> Split:
+        self._refuse_jpeg(name)
+        # Found classes rest on every split, so an unreadable mask in any of them could change the table.
+        for split in [name] if self.encodings else self.split_names:
+            if self.scan(split).unreadable and not self.options.skip_bad:
+                raise self._unreadable_error(split)
+        if not self.scan(name).ids:
+            raise self._unreadable_error(name)
+        if skipped := self.scan(name).unreadable:
+            log.warning(f"Left out {plural(len(skipped), 'unreadable mask')} of {name}: {some(skipped, 3)}")
+        legend = self.legend(name)
+        if strays := self.strays(name, legend):
+            many = max(map(len, strays.values())) > 8
+            raise InputError(
+                f"{self.path}: values outside the class table ({plural(len(legend.classes), 'class')}) "
+                f"in {plural(len(strays), 'mask')}:{bullets((f'{path}: {some(v)}' for path, v in strays.items()), 5)}"
+                "Add them to the class table, pass --ignore VALUE, or name the right --format."
+                + (f"\nIf they are blends along edges: {SNAP_ADVICE}" if many else "")
+            )
+        return self.assemble(name, legend)
+
+    def _unreadable_error(self, split: str) -> InputError:
+        unreadable = self.scan(split).unreadable
+        if not unreadable:
+            return InputError(f"{self.path}: the {split} split has no masks.")
+        causes = bullets(f"{path}: {cause}" for path, cause in unreadable.items())
+        return InputError(
+            f"{plural(len(unreadable), 'mask')} cannot be read:{causes}"
+            "Replace them, or pass --skip-bad to go on without them. The others need no second scan."
+        )
+
+    def _refuse_jpeg(self, split: str) -> None:
+        masks = self.listing(split).masks.values()
+        jpeg = next((mask for mask in masks if mask.path[-5:].lower().endswith(JPEG_EXTENSIONS)), None)
+        if jpeg and not self.options.snap:
+            raise InputError(
+                f"{jpeg.path}: this mask is a JPEG, whose compression invents values{describe_blends(jpeg)}. {SNAP_ADVICE}"
+            )
+
+    def _refuse_blends(self, splits: list[str]) -> None:
+        """Without a class table, every blend along a smoothed edge would become a class."""
+        for split in splits:
+            scan = self.scan(split)
+            if scan.ids and scan.histograms.lengths.max() >= MIN_BLENDS:
+                busiest = self.listing(split).masks[scan.ids[scan.histograms.lengths.argmax()]]
+                if blends := describe_blends(busiest):
+                    raise InputError(f"{busiest.path}: its edges are anti-aliased, which invents values{blends}. {SNAP_ADVICE}")
+
+    def _refuse_mixture(self, strays: dict[str, dict[str, list[str]]]) -> None:
+        (first, in_first), (second, in_second) = strays.items()
+        only_second, only_first = (sorted(a.keys() - b.keys()) for a, b in ((in_first, in_second), (in_second, in_first)))
+        if only_first and only_second:
+            raise InputError(
+                f"{self.path}: {first} and {second} ids are mixed.\n"
+                f"  {only_first[0]} must be {first}: {some(in_second[only_first[0]])}\n"
+                f"  {only_second[0]} must be {second}: {some(in_first[only_second[0]])}\n"
+                "Keep each kind in a folder of its own, or unpack the download again."
+            )

@@ -1,0 +1,1 @@
+"""Turning mask files into stored values."""

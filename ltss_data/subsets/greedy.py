@@ -1,0 +1,74 @@
+"""The paper's greedy sampler (section III-B)."""
+
+import numpy as np
+from numba import njit
+
+from ltss_data.measures import sorted_gini
+from ltss_data.subsets.problem import Problem, is_removable, shift
+
+# A curve's steepness is the log of its head-to-tail ratio, roughly. These are tried in turn, then bisected between.
+STEEPNESSES = np.cumprod(np.full(30, 1.25)) / 2
+BISECTIONS = 10
+
+
+def greedy(problem: Problem, target: float) -> tuple[np.ndarray, float]:
+    """Which images stay, and their Gini coefficient: the target or just above, or else the highest that was reached.
+
+    Removing an image thins every class in it, so a pass towards a curve with the target's Gini falls short.
+    This searches for the gentlest curve at which the pass arrives.
+    """
+    holders = problem.holders()
+    ascending = np.argsort(problem.weights, kind="stable")
+    ascending = ascending[problem.images[ascending] > 0]
+
+    def attempt(steepness: float) -> tuple[np.ndarray, float]:
+        # Products, not exp(), whose last digit differs between machines.
+        decay = np.full(len(ascending), 1 / (1 + steepness / len(ascending)))
+        decay[0] = problem.weights.max()
+        return _one_pass(problem, *holders, ascending, np.cumprod(decay)[::-1].copy(), target)
+
+    gentle, best = 0.0, attempt(0.0)
+    for steep in STEEPNESSES:
+        if best[1] >= target:
+            return best
+        result = attempt(steep)
+        if result[1] >= target:
+            break
+        gentle, best = steep, max(best, result, key=lambda outcome: outcome[1])
+    else:
+        return best
+    for _ in range(BISECTIONS):
+        middle = (gentle + steep) / 2
+        if (trial := attempt(middle))[1] >= target:
+            steep, result = middle, trial
+        else:
+            gentle = middle
+    return result
+
+
+@njit(cache=True, nogil=True)
+def _one_pass(
+    problem: Problem, offsets: np.ndarray, holders: np.ndarray, ascending: np.ndarray, curve: np.ndarray, target: float
+) -> tuple[np.ndarray, float]:
+    """From the lightest class up, removes images until the class is on the curve, and reserves those that stay."""
+    kept = np.ones(len(problem.rows), np.bool_)
+    free = kept.copy()  # neither removed nor reserved
+    weights, images = problem.weights.copy(), problem.images.copy()
+    removed, slack = 0, 0.0
+    for rank, label in enumerate(ascending):
+        for image in holders[offsets[label] : offsets[label + 1]]:
+            if not free[image]:
+                continue
+            free[image] = False
+            if weights[label] <= curve[rank] or removed >= problem.max_removed or not is_removable(problem, image, images):
+                continue
+            kept[image] = False
+            removed += 1
+            slack -= shift(problem, image, -1, weights, images)
+            if slack <= 0:
+                gini = sorted_gini(np.sort(weights))
+                if gini >= target:
+                    return kept, gini
+                # Removing weight m from a total S raises the coefficient by less than 2m / (S − m).
+                slack = (target - gini) * weights.sum() / 3
+    return kept, sorted_gini(np.sort(weights))

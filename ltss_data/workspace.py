@@ -1,0 +1,66 @@
+"""The workspace: caches, manifests and runs, and the one chain dataset → manifest → run that commands remember."""
+
+import hashlib
+import itertools
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from ltss_data.errors import InputError
+from ltss_data.files import read_json, write_json
+from ltss_data.options import ReadOptions
+from ltss_data.progress import log
+
+
+class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Absolute paths."""
+
+    dataset: str | None = None
+    options: ReadOptions = ReadOptions()
+    manifest: str | None = None
+    run: str | None = None
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path = field(default_factory=lambda: Path(os.environ.get("LTSS_WORKSPACE") or "ltss-work").expanduser())
+
+    def file_for(self, folder: str, dataset: Path, label: str, suffix: str) -> Path:
+        """A path that belongs to this dataset alone."""
+        digest = hashlib.sha256(os.fsencode(dataset)).hexdigest()[:10]
+        return self.root / folder / f"{slug(dataset.stem)}-{digest}-{label}{suffix}"
+
+    def new_path(self, folder: str, name: str, suffix: str = "") -> Path:
+        """Claims a name that nothing has yet, even if another command asks at the same moment."""
+        parent = self.root / folder
+        (parent / ".claimed").mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = parent / f"{slug(name)}{f'-{number}' if number > 1 else ''}{suffix}"
+            with suppress(FileExistsError):
+                if not path.exists():
+                    (parent / ".claimed" / path.name).touch(exist_ok=False)
+                    return path
+        raise AssertionError
+
+    def chain(self) -> Chain:
+        path = self.root / "chain.json"
+        try:
+            return read_json(path, Chain) if path.exists() else Chain()
+        except InputError as error:
+            log.warning(f"{error} Starting a new chain.")
+            return Chain()
+
+    def remember(self, chain: Chain) -> None:
+        """Naming a different link drops the links after it; naming the same ones again changes nothing."""
+        old = self.chain()
+        same = (chain.dataset, chain.options) == (old.dataset, old.options)
+        if not (same and chain.run is None and chain.manifest in (None, old.manifest)) and chain != old:
+            write_json(self.root / "chain.json", chain)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", name).strip("-.")[:60] or "data"
