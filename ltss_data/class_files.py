@@ -16,7 +16,19 @@ NAME_HEADINGS = ("name", "names", "classname", "classnames", "labelname", "categ
 NAME_HEADINGS += ("label", "labels", "category", "categories")  # type: ignore[assignment]
 _COLUMNS = {
     "name": NAME_HEADINGS,
-    "number": ("rawid", "pixelvalue", "value", "id", "classid", "labelid", "categoryid", "idx", "index", "class", "label"),
+    "number": (
+        "rawid",
+        "pixelvalue",
+        "value",
+        "id",
+        "classid",
+        "labelid",
+        "categoryid",
+        "idx",
+        "index",
+        "class",
+        "label",
+    ),
     "train_id": ("trainid",),
     "red": ("r", "red"),
     "green": ("g", "green"),

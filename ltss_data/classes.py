@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 
 from ltss_data.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import numpy as np
 
 IGNORE = -1  # the train id of a pixel that is neither trained on nor scored
 
@@ -26,12 +29,14 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
         return len(self.names)
 
     @property
-    def dtype(self) -> np.dtype:
+    def dtype(self) -> str:
         """Of label maps."""
-        return np.dtype(np.int16 if len(self) < 2**15 else np.int32)
+        return "int16" if len(self) < 2**15 else "int32"
 
-    def flipped_ids(self) -> np.ndarray:
+    def flipped_ids(self) -> "np.ndarray":
         """(C + 1,) each class's id in a mirrored image. The last entry keeps IGNORE, which indexes it."""
+        import numpy as np  # only here, so that the command line starts without it
+
         ids = np.append(np.arange(len(self)), IGNORE).astype(self.dtype)
         for left, right in self.flip_pairs:
             ids[left], ids[right] = right, left

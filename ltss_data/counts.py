@@ -85,6 +85,12 @@ class ClassCounts:
     def select(self, ids: Sequence[str]) -> "ClassCounts":
         return self.take(np.array([self.row_of[image_id] for image_id in ids], np.int64))
 
+    def largest_holders(self, label: int, count: int) -> list[str]:
+        """The images with the most pixels of a class."""
+        assert self.pixels is not None
+        entries = np.flatnonzero(self.classes == label)
+        return [self.ids[row] for row in self.rows[entries[np.argsort(-self.pixels[entries], kind="stable")[:count]]]]
+
     def fingerprint(self) -> str:
         """Equal for equal tables, wherever and however the masks are stored."""
         digest = hashlib.sha256(f"{len(self.names)}\n{chr(0).join(self.ids)}".encode())

@@ -97,7 +97,18 @@ class Dataset(ABC):
     def name(self) -> str:
         return self.path.name if self.path.is_dir() else self.path.stem
 
-    def split(self, name: str = "train") -> Split:
+    @property
+    def base(self) -> "Dataset":
+        """The dataset that holds the files."""
+        return self
+
+    @property
+    def main_split(self) -> str:
+        """Train, or else the first that there is."""
+        return self.split_names[0]
+
+    def split(self, name: str | None = None) -> Split:
+        name = name or self.main_split
         if name not in self._splits:
             self.require_split(name)
             self._splits[name] = self._read_split(name)
@@ -105,11 +116,19 @@ class Dataset(ABC):
 
     def require_split(self, name: str) -> None:
         if name not in self.split_names:
-            fix = f"Pass --split {self.split_names[0]}" + ("." if name == "train" else ", or make one with `ltss split`.")
+            fix = f"Pass --split {self.split_names[0]}" + (
+                "." if name == "train" else ", or make one with `ltss split`."
+            )
             raise InputError(f"{self.path} has no {name} split, only {' and '.join(self.split_names)}. {fix}")
 
-    def distribution(self, split: str = "train") -> Distribution:
+    def distribution(self, split: str | None = None) -> Distribution:
         return self.split(split).distribution()
+
+    def refuse_output(self, path: Path) -> None:
+        if path.resolve().is_relative_to(self.base.path.resolve()):
+            raise InputError(
+                f"{path} is inside the dataset {self.base.path}, which ltss never writes to. Choose another place."
+            )
 
     @abstractmethod
     def _read_split(self, name: str) -> Split: ...

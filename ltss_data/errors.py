@@ -28,3 +28,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     close = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f"Did you mean '{close[0]}'?" if close else f"Choose from: {some(choices, 30)}."
     return InputError(f"Unknown {kind} '{name}'. {hint}")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -79,7 +79,9 @@ def _reads_colours(readings: Readings, classes: ClassTable | None, options: Read
     listed = np.isin(readings.colours, list(classes.colours))
     # Black says nothing: it is both a usual colour and the grey of number 0.
     telling = listed[readings.colours != 0]
-    return bool(listed.all() or 2 * telling.sum() > len(telling) or (options.snap and (readings.colours > 0x7F7F7F).any()))
+    return bool(
+        listed.all() or 2 * telling.sum() > len(telling) or (options.snap and (readings.colours > 0x7F7F7F).any())
+    )
 
 
 def _default_void(readings: Readings) -> np.ndarray:
@@ -117,12 +119,16 @@ def _found_classes(values: np.ndarray, by_colour: bool, ignored: list[str]) -> C
         )
     negative = set(values[values < 0].tolist()) - {parse_number(text) for text in ignored}
     if negative:
-        raise InputError(f"the masks hold the negative value {min(negative)}. Pass --ignore={min(negative)} if it is void.")
+        raise InputError(
+            f"the masks hold the negative value {min(negative)}. Pass --ignore={min(negative)} if it is void."
+        )
     mapping = {value: train_id for train_id, value in enumerate(values.tolist())}
     if not by_colour:
         return ClassTable([str(value) for value in mapping], numbers=mapping)
     if numbers := [text for text in ignored if parse_colour(text) is None]:
-        raise InputError(f"the masks are colour-coded, so --ignore takes a colour such as 0,0,0 and not '{numbers[0]}'.")
+        raise InputError(
+            f"the masks are colour-coded, so --ignore takes a colour such as 0,0,0 and not '{numbers[0]}'."
+        )
     return ClassTable([colour_name(value) for value in mapping], colours=mapping)
 
 

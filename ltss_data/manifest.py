@@ -57,26 +57,32 @@ def make_manifest(
     for name in ("val", "test"):
         if name in dataset.split_names and name not in lists and name != split:
             drawn[name] = name, dataset.split(name).ids
-    base = dataset.base if isinstance(dataset, Subset) else dataset
+    base = dataset.base
     origins = {}
     for name, (own, ids) in drawn.items():
         origin = dataset.manifest.source.origins[own].split if isinstance(dataset, Subset) else own
         counts = base.split(origin).counts
         checksums = counts.select(ids).checksums(counts.pixels is not None)
         origins[name] = Origin(origin, len(counts), counts.fingerprint(), checksums.astype(">u4").tobytes().hex())
-    options = base.options
-    if isinstance(options.classes, str):
-        options = replace(options, classes=read_class_table(Path(options.classes)))
     source = Source(
         name=base.name,
         location=str(base.path),
-        options=options,
+        options=portable_options(base.options),
         classes=counts.names,
         has_pixels=counts.pixels is not None,
         origins=origins,
     )
     ids_of = {name: sorted(ids) for name, (_, ids) in drawn.items()}
     return Manifest(FORMAT_VERSION, parameters=parameters, statistics=statistics, source=source, **ids_of)
+
+
+def portable_options(options: ReadOptions) -> ReadOptions:
+    """With a class file's table in place of its path."""
+    return (
+        replace(options, classes=read_class_table(Path(options.classes)))
+        if isinstance(options.classes, str)
+        else options
+    )
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
@@ -110,7 +116,19 @@ class Subset(Dataset):
 
     def __init__(self, path: Path, manifest: Manifest, base: Dataset) -> None:
         super().__init__(path, base.options, "manifest", list(manifest.lists))
-        self.manifest, self.base = manifest, base
+        self.manifest, self._base = manifest, base
+
+    @property
+    def base(self) -> Dataset:
+        return self._base
+
+    def is_drawn_from_base(self) -> bool:
+        """Whether the base is meant as a copy of the source: it has most of the training images, whatever their state."""
+        split = self.manifest.source.origins["train"].split
+        if split not in self.base.split_names:
+            return False
+        known = self.base.split(split).counts.row_of
+        return 2 * sum(image_id in known for image_id in self.manifest.train) > len(self.manifest.train)
 
     def source_split(self, name: str) -> Split:
         """The whole split that a list was drawn from."""
@@ -142,5 +160,7 @@ class Subset(Dataset):
         expected = np.frombuffer(bytes.fromhex(source.origins[name].checksums), ">u4")
         differs = (rows >= 0) & (counts.checksums(source.has_pixels)[rows] != expected)
         if changed := [ids[place] for place in np.flatnonzero(differs)]:
-            differences.append(f"{plural(len(changed), 'image')} with other labels or another size: {some(changed, 10)}")
+            differences.append(
+                f"{plural(len(changed), 'image')} with other labels or another size: {some(changed, 10)}"
+            )
         return differences

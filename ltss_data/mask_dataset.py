@@ -22,11 +22,15 @@ from ltss_data.scan import Scan, scan_masks
 from ltss_data.workspace import Workspace
 
 CACHE_VERSION = 1
-SNAP_ADVICE = "Export the masks again as PNG without smoothing, or pass --snap with --classes to take the nearest class."
+SNAP_ADVICE = (
+    "Export the masks again as PNG without smoothing, or pass --snap with --classes to take the nearest class."
+)
 
 
 class MaskDataset(Dataset):
-    def __init__(self, path: Path, options: ReadOptions, layout: Layout, workspace: Workspace, workers: int | None) -> None:
+    def __init__(
+        self, path: Path, options: ReadOptions, layout: Layout, workspace: Workspace, workers: int | None
+    ) -> None:
         super().__init__(path, options, layout.format, [split for split in SPLITS if split in layout.splits])
         self.layout, self.workspace, self.workers = layout, workspace, workers
         self._listings: dict[str, Listing] = {}
@@ -79,10 +83,14 @@ class MaskDataset(Dataset):
         if not self.encodings:
             self._refuse_blends(splits)
         try:
-            legends = {name: build_legend(codes, self.encodings.get(name), options) for name in among or self.encodings or [""]}
+            legends = {
+                name: build_legend(codes, self.encodings.get(name), options) for name in among or self.encodings or [""]
+            }
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
-        fitting = {legend.train_ids.tobytes(): name for name, legend in legends.items() if STRAY not in legend.train_ids}
+        fitting = {
+            legend.train_ids.tobytes(): name for name, legend in legends.items() if STRAY not in legend.train_ids
+        }
         if fitting or or_else:
             return {name: legends[name] for name in fitting.values()} or or_else or {}
         strays = {name: self.strays(splits[0], legend) for name, legend in legends.items()}
@@ -104,14 +112,16 @@ class MaskDataset(Dataset):
                 found.setdefault(masks[scan.ids[row]].path, []).append(legend.describe(value))
         return found
 
-    def assemble(self, split: str, legend: Legend) -> Split:
-        """The split's readable masks, with strays left out of the counts."""
-        scan, listing, classes = self.scan(split), self.listing(split), legend.classes
+    def assemble(self, split: str, legend: Legend | None) -> Split:
+        """The split's readable masks, with strays left out of the counts. Without a legend, every value is one."""
+        scan, listing, classes = self.scan(split), self.listing(split), legend.classes if legend else ClassTable([])
         histograms = scan.histograms
-        train_ids = legend.lookup(histograms.codes)
+        train_ids = legend.lookup(histograms.codes) if legend else np.full(len(histograms.codes), STRAY)
         kept = train_ids >= 0
         rows = row_of_entries(offsets_of(histograms.lengths))[kept]
-        counts = ClassCounts.from_entries(scan.ids, classes.names, rows, train_ids[kept], histograms.pixels[kept], histograms.sizes)
+        counts = ClassCounts.from_entries(
+            scan.ids, classes.names, rows, train_ids[kept], histograms.pixels[kept], histograms.sizes
+        )
         instances = None
         if listing.instances is not None and self.layout.instance_values is not None:
 
@@ -123,7 +133,7 @@ class MaskDataset(Dataset):
         return Split(f"{self.path} ({split})", classes, counts, listing, legend, instances)
 
     def _read_split(self, name: str) -> Split:
-        self._refuse_jpeg(name)
+        self.refuse_jpeg(name)
         # Found classes rest on every split, so an unreadable mask in any of them could change the table.
         for split in [name] if self.encodings else self.split_names:
             if self.scan(split).unreadable and not self.options.skip_bad:
@@ -153,7 +163,7 @@ class MaskDataset(Dataset):
             "Replace them, or pass --skip-bad to go on without them. The others need no second scan."
         )
 
-    def _refuse_jpeg(self, split: str) -> None:
+    def refuse_jpeg(self, split: str) -> None:
         masks = self.listing(split).masks.values()
         jpeg = next((mask for mask in masks if mask.path[-5:].lower().endswith(JPEG_EXTENSIONS)), None)
         if jpeg and not self.options.snap:
@@ -168,11 +178,15 @@ class MaskDataset(Dataset):
             if scan.ids and scan.histograms.lengths.max() >= MIN_BLENDS:
                 busiest = self.listing(split).masks[scan.ids[scan.histograms.lengths.argmax()]]
                 if blends := describe_blends(busiest):
-                    raise InputError(f"{busiest.path}: its edges are anti-aliased, which invents values{blends}. {SNAP_ADVICE}")
+                    raise InputError(
+                        f"{busiest.path}: its edges are anti-aliased, which invents values{blends}. {SNAP_ADVICE}"
+                    )
 
     def _refuse_mixture(self, strays: dict[str, dict[str, list[str]]]) -> None:
         (first, in_first), (second, in_second) = strays.items()
-        only_second, only_first = (sorted(a.keys() - b.keys()) for a, b in ((in_first, in_second), (in_second, in_first)))
+        only_second, only_first = (
+            sorted(a.keys() - b.keys()) for a, b in ((in_first, in_second), (in_second, in_first))
+        )
         if only_first and only_second:
             raise InputError(
                 f"{self.path}: {first} and {second} ids are mixed.\n"

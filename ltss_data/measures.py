@@ -1,10 +1,12 @@
 """How long-tailed a distribution is: the four measures of the survey (section 3.2) and the paper's groups."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numba import njit
+from numpy.typing import ArrayLike
 
 Level = Literal["image", "pixel", "instance"]
 LEVELS: tuple[Level, ...] = ("image", "pixel", "instance")
@@ -29,9 +31,19 @@ def gini(weights: np.ndarray) -> float:
 
 def frequency_groups(weights: np.ndarray) -> Groups:
     """The lightest 20% of the classes, the next 20% and the rest. Equal weights stay together."""
-    ascending = np.sort(weights)
-    group = np.searchsorted(ascending[[len(weights) // 5, 2 * len(weights) // 5]], weights, side="right")
-    return {name: np.flatnonzero(group == index).tolist() for index, name in enumerate(("rare", "common", "frequent"))}
+    limits = np.sort(weights)[[len(weights) // 5, 2 * len(weights) // 5]]
+    return groups_from(weights, limits, ("rare", "common", "frequent"))
+
+
+def groups_from(weights: np.ndarray, limits: ArrayLike, names: tuple[str, ...]) -> Groups:
+    """Each limit is the least weight of the next group."""
+    group = np.searchsorted(limits, weights, side="right")
+    return {name: np.flatnonzero(group == index).tolist() for index, name in enumerate(names)}
+
+
+def group_names(groups: Groups) -> list[str]:
+    """Each class's group, in order of class id."""
+    return [name for _, name in sorted((member, name) for name, members in groups.items() for member in members)]
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Measures:
 
 def measure(weights: np.ndarray) -> Measures:
     present, median = weights[weights > 0], float(np.median(weights))
+    mean = math.fsum(weights) / len(weights)  # exact sums give the same manifest on every machine
     coefficient = gini(weights) if len(present) else None
     return Measures(
         gini=coefficient,
@@ -57,8 +70,8 @@ def measure(weights: np.ndarray) -> Measures:
         min=weights.min().item(),
         absent=len(weights) - len(present),
         imbalance_factor=float(present.max() / present.min()) if len(present) else None,
-        std=float(weights.std()),
-        mean_over_median=float(weights.mean()) / median if median else None,
+        std=math.sqrt(math.fsum((weights - mean) ** 2) / len(weights)),
+        mean_over_median=mean / median if median else None,
         groups=frequency_groups(weights),
     )
 
@@ -89,4 +102,10 @@ class Distribution:
         """What `ltss gini --json` prints."""
         instances = int(self.weights["instance"].sum()) if "instance" in self.weights else None
         levels = {level: asdict(self.measures(level)) if level in self.weights else None for level in LEVELS}
-        return {"images": self.images, "classes": len(self.names), "instances": instances, **levels, "names": self.names}
+        return {
+            "images": self.images,
+            "classes": len(self.names),
+            "instances": instances,
+            **levels,
+            "names": self.names,
+        }

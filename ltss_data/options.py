@@ -14,3 +14,8 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     palette: Literal["index", "colour"] | None = None  # what holds the label in palette masks
     snap: bool = False  # a stray value becomes the nearest class
     skip_bad: bool = False  # unreadable masks are left out
+
+    def overridden_by(self, other: "ReadOptions") -> "ReadOptions":
+        return msgspec.structs.replace(
+            self, **{name: value for name, value in msgspec.structs.asdict(other).items() if value}
+        )

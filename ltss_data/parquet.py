@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from ltss_data.files import Stored, atomic, require_version
 from ltss_data.ragged import offsets_of
 
 FORMAT_VERSION = 1
+T = TypeVar("T")
 
 
 class Metadata(Stored):
@@ -31,30 +33,39 @@ def write_counts(path: Path, counts: ClassCounts) -> None:
         if pq.read_schema(path).metadata == metadata:
             return
     columns = {
-        "image": _strings(counts.ids, counts.rows),
-        "class": _numbers(counts.classes),
-        "name": _strings(counts.names, counts.classes),
+        "image": string_column(counts.ids, counts.rows),
+        "class": number_column(counts.classes),
+        "name": string_column(counts.names, counts.classes),
     }
     if counts.pixels is not None and counts.sizes is not None:
-        heights, widths = (_numbers(side.astype(np.int64)[counts.rows]) for side in counts.sizes.T)
-        columns |= {"pixels": _numbers(counts.pixels), "height": heights, "width": widths}
+        heights, widths = (number_column(side.astype(np.int64)[counts.rows]) for side in counts.sizes.T)
+        columns |= {"pixels": number_column(counts.pixels), "height": heights, "width": widths}
     table = pa.Table.from_arrays(list(columns.values()), names=list(columns), metadata=metadata)
     with atomic(path) as temporary:
         pq.write_table(table, temporary, write_statistics=False)
 
 
-def read_counts(path: Path) -> ClassCounts:
+def read_table(path: Path, schema: type[T], version: int) -> tuple[pa.Table, T]:
+    """A table that ltss wrote, and its metadata."""
     try:
         table = pq.ParquetFile(path).read()
         stored = (table.schema.metadata or {})[b"ltss"]
-        require_version(path, msgspec.json.decode(stored, type=Stored).format_version, FORMAT_VERSION)
-        metadata = msgspec.json.decode(stored, type=Metadata)
+        require_version(path, msgspec.json.decode(stored, type=Stored).format_version, version)
+        return table, msgspec.json.decode(stored, type=schema)
     except (OSError, KeyError, pa.ArrowException, msgspec.DecodeError) as error:
-        raise InputError(f"{path}: not a count table that `ltss scan` wrote. Scan the dataset again.") from error
+        raise InputError(f"{path}: damaged, or not a table of this kind that ltss wrote. Write it again.") from error
+
+
+def image_rows(table: pa.Table, row_of: dict[str, int]) -> np.ndarray:
     images = table["image"].cast(pa.large_string()).combine_chunks().dictionary_encode()
-    ids = sorted([*images.dictionary.to_pylist(), *metadata.without_class])
+    return np.array([row_of[image_id] for image_id in images.dictionary.to_pylist()], int)[images.indices.to_numpy()]
+
+
+def read_counts(path: Path) -> ClassCounts:
+    table, metadata = read_table(path, Metadata, FORMAT_VERSION)
+    ids = sorted([*table["image"].unique().to_pylist(), *metadata.without_class])
     row_of = {image_id: row for row, image_id in enumerate(ids)}
-    rows = np.array([row_of[image_id] for image_id in images.dictionary.to_pylist()], int)[images.indices.to_numpy()]
+    rows = image_rows(table, row_of)
     pixels = sizes = None
     if "pixels" in table.column_names:
         pixels, sizes = table["pixels"].to_numpy(), np.empty((len(ids), 2), np.int64)
@@ -67,14 +78,14 @@ def read_counts(path: Path) -> ClassCounts:
 # Arrays are built from buffers because `pa.array` imports pandas, which takes longer than a cached scan.
 
 
-def _numbers(values: np.ndarray) -> pa.Array:
+def number_column(values: np.ndarray) -> pa.Array:
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def _strings(texts: list[str], picks: np.ndarray) -> pa.Array:
+def string_column(texts: list[str], picks: np.ndarray) -> pa.Array:
     encoded = [text.encode() for text in texts]
     buffers = [None, pa.py_buffer(offsets_of([len(text) for text in encoded])), pa.py_buffer(b"".join(encoded))]
     return pa.DictionaryArray.from_arrays(
-        _numbers(picks), pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+        number_column(picks), pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
     ).dictionary_decode()

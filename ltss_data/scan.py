@@ -35,7 +35,9 @@ class Histograms:
         if len(rows) == len(self.stamps) and (np.diff(rows) == 1).all():
             return self
         _, entries = take_rows(offsets_of(self.lengths), rows)
-        return Histograms(self.stamps[rows], self.sizes[rows], self.lengths[rows], self.codes[entries], self.pixels[entries])
+        return Histograms(
+            self.stamps[rows], self.sizes[rows], self.lengths[rows], self.codes[entries], self.pixels[entries]
+        )
 
     def rows_of(self, stamps: np.ndarray) -> np.ndarray:
         """The row with each stamp, or -1."""
@@ -75,7 +77,9 @@ def scan_masks(masks: Mapping[str, MaskFile], cache: Path, workers: int | None =
             return _EMPTY, failed
         read, sizes, codes, pixels = zip(*found)
         lengths = np.array([len(entries) for entries in codes])
-        return Histograms(stamps[list(read)], np.array(sizes), lengths, np.concatenate(codes), np.concatenate(pixels)), failed
+        return Histograms(
+            stamps[list(read)], np.array(sizes), lengths, np.concatenate(codes), np.concatenate(pixels)
+        ), failed
 
     try:
         if len(pending):

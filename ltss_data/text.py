@@ -71,7 +71,9 @@ def find_table(
             cells = [heading(cell) for cell in split_cells(line, separator)]
             places: dict[str, int] = {}
             for column, names in spellings.items():
-                free = [cells.index(name) for name in names if name in cells and cells.index(name) not in places.values()]
+                free = [
+                    cells.index(name) for name in names if name in cells and cells.index(name) not in places.values()
+                ]
                 if free:
                     places[column] = free[0]
             prose = separator == " " and len(places) < len(cells)
@@ -92,8 +94,19 @@ def _read_rows(table: Table, lines: list[Line], places: dict[str, int]) -> Table
             joiner = ", " if table.separator == "," else table.separator
             cells[at : at + spare + 1] = [joiner.join(cells[at : at + spare + 1])]
         elif spare > 0:
-            raise table.error(number, f"{len(cells)} cells under {len(header)} headings. Quote cells that hold '{table.separator}'.")
+            raise table.error(
+                number, f"{len(cells)} cells under {len(header)} headings. Quote cells that hold '{table.separator}'."
+            )
         table.rows.append((number, {column: "".join(cells[at : at + 1]) for column, at in places.items()}))
     if not table.rows:
         raise table.error(lines[0][0], "the header has no rows under it.")
     return table
+
+
+def number(value: float | None, digits: int | None = None, sign: str = "") -> str:
+    """For people. By default whole numbers are whole, and others have about four figures."""
+    if value is None or value != value:
+        return "n/a"
+    if digits is None and value % 1 and abs(value) < 100:
+        return f"{value:{sign}.4g}" if abs(value) >= 1 else f"{value:{sign}.3g}"
+    return f"{value:{sign},.{int(bool(value % 1)) if digits is None else digits}f}"

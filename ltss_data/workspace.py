@@ -21,8 +21,18 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
 
     dataset: str | None = None
     options: ReadOptions = ReadOptions()
+    split: str | None = None  # the manifest of `ltss split`, which later subsets are drawn from
     manifest: str | None = None
     run: str | None = None
+
+    def naming_dataset(self, dataset: Path, options: ReadOptions) -> "Chain":
+        """A different link drops those after it. The same one changes nothing."""
+        return self if (self.dataset, self.options) == (str(dataset), options) else Chain(str(dataset), options)
+
+    def naming_manifest(self, manifest: Path, dataset: Path, options: ReadOptions, is_split: bool) -> "Chain":
+        if (self.manifest, self.dataset) == (str(manifest), str(dataset)):
+            return self
+        return Chain(str(dataset), options, str(manifest) if is_split else None, str(manifest))
 
 
 @dataclass(frozen=True)
@@ -55,10 +65,7 @@ class Workspace:
             return Chain()
 
     def remember(self, chain: Chain) -> None:
-        """Naming a different link drops the links after it; naming the same ones again changes nothing."""
-        old = self.chain()
-        same = (chain.dataset, chain.options) == (old.dataset, old.options)
-        if not (same and chain.run is None and chain.manifest in (None, old.manifest)) and chain != old:
+        if chain != self.chain():
             write_json(self.root / "chain.json", chain)
 
 

@@ -1,6 +1,7 @@
 """A user's own folders, recognised by their usual names."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from ltss_data.formats.layout import (
     Files,
     Layout,
     Listing,
-    split_named,
+    folder_split,
     stem_of,
     words,
 )
@@ -44,7 +45,7 @@ class Place(NamedTuple):
             path += name + "/"
             parts = set(words(name))
             own_role = "masks" if parts & MASK_WORDS else "pictures" if parts & PICTURE_WORDS else None
-            own_split = None if split else split_named(name)
+            own_split = None if split else folder_split(name, MASK_WORDS | PICTURE_WORDS)
             if own_role:
                 role, family = own_role, path
             split = split or own_split
@@ -52,27 +53,45 @@ class Place(NamedTuple):
         return cls(role, split, family, rest)
 
 
-def folder_layout(root: Path, reader: type[MaskFile] = MaskFile) -> Layout | None:
+def survey(root: Path) -> dict[str, list[str]]:
+    """The tree, less what lies deep in picture folders."""
+
+    def worth_entering(folder: str) -> bool:
+        place = Place.of(folder)
+        return place.role != "pictures" or place.family == folder
+
+    return walk(root, worth_entering)
+
+
+def has_mask_folders(tree: dict[str, list[str]]) -> bool:
+    named = (names for folder, names in tree.items() if Place.of(folder).role == "masks")
+    return any(name.lower().endswith(MASK_EXTENSIONS + JPEG_EXTENSIONS) for names in named for name in names)
+
+
+def folder_layout(
+    root: Path, tree: dict[str, list[str]], reader: Callable[[str], MaskFile] = MaskFile
+) -> Layout | None:
     """None if the folder holds nothing that could be a mask."""
-    tree = walk(root, lambda folder: Place.of(folder).role != "pictures" or Place.of(folder).family == folder)
     mask_names = _mask_names(root, tree)
     if not mask_names:
         return None
     places = {folder: Place.of(folder) for folder in mask_names}
     has_splits = any(place.split for place in places.values())
     if has_splits and (outside := [folder for folder, place in places.items() if not place.split]):
-        log.warning(f"{root}: leaving out the masks in {some(folder or './' for folder in outside)}, which is in no split.")
+        log.warning(
+            f"{root}: leaving out the masks in {some(folder or './' for folder in outside)}, which is in no split."
+        )
     by_split = defaultdict(list)
     for folder, place in places.items():
         if place.split or not has_splits:
-            by_split[place.split or "train"].append(folder)
+            by_split[place.split or folder_split(root.name) or "train"].append(folder)
 
     def listing(split: str) -> Listing:
         families = {Path(places[folder].family).name: places[folder].family for folder in by_split[split]}
         if len(families) > 1:
             raise InputError(
                 f"{root}: several folders could hold the masks: {some(families.values())}. "
-                "Name the right one in an ltss.toml, as in: masks = \"FOLDER/**/*.png\"."
+                'Name the right one in an ltss.toml, as in: masks = "FOLDER/**/*.png".'
             )
         files = Files()
         suffix = _shared_suffix([name for folder in by_split[split] for name in mask_names[folder]], MASK_SUFFIXES)
@@ -87,9 +106,14 @@ def folder_layout(root: Path, reader: type[MaskFile] = MaskFile) -> Layout | Non
         if not (place := Place.of(above.name + "/")).split and place.role != "masks":
             break
         class_folders.append(above.parent)
-    class_folders.append(root.parent) if list(mask_names) == [""] else None
+    if list(mask_names) == [""]:
+        class_folders.append(root.parent)
     splits = {split: partial(listing, split) for split in by_split}
-    return Layout("folders", dict(splits), class_folders=sorted(set(class_folders), key=lambda path: (path != root, -len(path.parts), path)))
+    return Layout(
+        "folders",
+        dict(splits),
+        class_folders=sorted(set(class_folders), key=lambda path: (path != root, -len(path.parts), path)),
+    )
 
 
 def _mask_names(root: Path, tree: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -105,9 +129,9 @@ def _mask_names(root: Path, tree: dict[str, list[str]]) -> dict[str, list[str]]:
 
     if named := having(MASK_EXTENSIONS + JPEG_EXTENSIONS, "masks"):
         return named
-    if Place.of(root.name + "/").role == "masks" and not having(MASK_EXTENSIONS, None):
-        return having(JPEG_EXTENSIONS, None)
     unnamed = having(MASK_EXTENSIONS, None)
+    if not unnamed:  # JPEG masks are refused later, with their cause
+        return having(JPEG_EXTENSIONS, None)
     endings = tuple(f"{mark}{suffix}." for mark in "_-." for suffix in MASK_SUFFIXES)
     for folder, names in unnamed.items():
         listed = "/".join(names).lower()

@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ class Layout:
     class_folders: list[Path] = field(default_factory=list)  # where a class file may lie
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
+    category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
 
 
 def words(name: str) -> list[str]:
@@ -47,8 +49,16 @@ def words(name: str) -> list[str]:
 
 def split_named(name: str) -> str | None:
     """The split that a folder's or file's name states."""
-    found = {SPLITS[match.lastindex - 1] for match in map(_SPLIT_WORD.fullmatch, words(name)) if match and match.lastindex}
+    found = {
+        SPLITS[match.lastindex - 1] for match in map(_SPLIT_WORD.fullmatch, words(name)) if match and match.lastindex
+    }
     return found.pop() if len(found) == 1 else None
+
+
+def folder_split(name: str, other_words: Collection[str] = ()) -> str | None:
+    """As `split_named`, for a name that says nothing else: "train_station" is no split."""
+    fillers = ("set", "split", "data", "dir", *other_words)
+    return split_named(name) if all(w in fillers or w.isdigit() or split_named(w) for w in words(name)) else None
 
 
 def stem_of(name: str) -> str:
@@ -85,6 +95,10 @@ class Files:
         self.folders.extend([folder] * len(names))
         self.stems.extend(stems)
         self.paths.extend([directory + name for name in names])
+
+    def without(self, paths: set[str]) -> "Files":
+        kept = [path not in paths for path in self.paths]
+        return Files(*(list(compress(column, kept)) for column in (self.folders, self.stems, self.paths)))
 
     def as_masks(self, reader: Callable[[str], MaskFile] = MaskFile) -> dict[str, MaskFile]:
         paths = dict(zip(image_ids(self.folders, self.stems, self.paths), self.paths))

@@ -130,3 +130,34 @@ def relabel(data: np.ndarray, step: int, values: np.ndarray, labels: np.ndarray)
         out[at // step : end // step] = labels[np.searchsorted(values, _pixel(data, at, step))]
         at = end
     return out
+
+
+@njit(cache=True, nogil=True)
+def count_pairs(first: np.ndarray, first_step: int, second: np.ndarray, second_step: int) -> np.ndarray:
+    """(K, 3): each pair of values that two masks of one size hold at the same pixel, and how often."""
+    slots = 256
+    while True:
+        pairs = np.zeros((slots, 3), np.int64)
+        room, at, first_end, second_end, a, b = slots // 2, 0, 0, 0, 0, 0
+        while at < len(first) // first_step and room >= 0:
+            if at == first_end:
+                a, first_end = _pixel(first, at * first_step, first_step), _run_end(first, at * first_step, first_step)
+                first_end = first_end if first_step == 1 else first_end // first_step
+            if at == second_end:
+                b, second_end = (
+                    _pixel(second, at * second_step, second_step),
+                    _run_end(second, at * second_step, second_step),
+                )
+                second_end = second_end if second_step == 1 else second_end // second_step
+            slot = a * 0x9E3779B1 + b * 0x85EBCA6B >> 20 & slots - 1
+            while pairs[slot, 2] and (pairs[slot, 0] != a or pairs[slot, 1] != b):
+                slot = slot + 1 & slots - 1
+            if not pairs[slot, 2]:
+                pairs[slot, 0], pairs[slot, 1] = a, b
+                room -= 1
+            end = min(first_end, second_end)
+            pairs[slot, 2] += end - at
+            at = end
+        if room >= 0:
+            return pairs[pairs[:, 2] > 0]
+        slots *= 16

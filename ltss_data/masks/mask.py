@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltss_data.errors import InputError
-from ltss_data.masks.kernels import MAX_VALUES, count_values, relabel
+from ltss_data.masks.kernels import MAX_VALUES, count_pairs, count_values, relabel
 
 MAX_PIXELS = 400_000_000
 
@@ -52,6 +52,11 @@ class Mask(NamedTuple):
         values = np.sort(self._count()[0])
         return relabel(*self._bytes(), values, label_of_codes(self._codes(values))).reshape(self.pixels.shape[:2])
 
+    def joint_histogram(self, other: "Mask") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pairs of codes that this mask and another of its size hold at one pixel, and the pixels of each."""
+        own, others, pixels = count_pairs(*self._bytes(), *other._bytes()).T
+        return self._codes(own), other._codes(others), pixels
+
     def _bytes(self) -> tuple[np.ndarray, int]:
         data = self.pixels.reshape(-1).view(np.uint8)
         return data, len(data) // (self.pixels.shape[0] * self.pixels.shape[1])
@@ -69,7 +74,9 @@ class Mask(NamedTuple):
 
 
 def grey_mask(numbers: np.ndarray) -> Mask:
-    return Mask(np.ascontiguousarray(numbers), Kind(numbers.itemsize // 2))
+    """Of (H, W) integers that fit 32 bits."""
+    numbers = np.ascontiguousarray(numbers, np.int32 if numbers.itemsize > 4 else None)
+    return Mask(numbers, Kind(numbers.itemsize // 2))
 
 
 def pack_colours(channels: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from ltss_data.measures import sorted_gini
-from ltss_data.subsets.problem import Problem, is_removable, shift
+from ltss_data.subsets.problem import Problem, is_removable, shift, slack_before
 
 # A curve's steepness is the log of its head-to-tail ratio, roughly. These are tried in turn, then bisected between.
 STEEPNESSES = np.cumprod(np.full(30, 1.25)) / 2
@@ -60,15 +60,15 @@ def _one_pass(
             if not free[image]:
                 continue
             free[image] = False
-            if weights[label] <= curve[rank] or removed >= problem.max_removed or not is_removable(problem, image, images):
+            if (
+                weights[label] <= curve[rank]
+                or removed >= problem.max_removed
+                or not is_removable(problem, image, images)
+            ):
                 continue
             kept[image] = False
             removed += 1
             slack -= shift(problem, image, -1, weights, images)
-            if slack <= 0:
-                gini = sorted_gini(np.sort(weights))
-                if gini >= target:
-                    return kept, gini
-                # Removing weight m from a total S raises the coefficient by less than 2m / (S − m).
-                slack = (target - gini) * weights.sum() / 3
+            if slack <= 0 and (slack := slack_before(weights, target, 1)) <= 0:
+                return kept, sorted_gini(np.sort(weights))
     return kept, sorted_gini(np.sort(weights))

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from ltss_data.counts import ClassCounts
-from ltss_data.measures import Level
+from ltss_data.measures import Level, sorted_gini
 from ltss_data.ragged import offsets_of, take_rows
 
 
@@ -29,7 +29,9 @@ class Problem(NamedTuple):
         images = counts.weights("image")
         weights, shares = counts.weights(level).astype(np.float64), counts.entry_weights(level)[entries]
         limit = len(counts) if max_removed is None else max_removed
-        return cls(rows, offsets, counts.classes[entries], shares, weights, images, np.minimum(images, min_images), limit)
+        return cls(
+            rows, offsets, counts.classes[entries], shares, weights, images, np.minimum(images, min_images), limit
+        )
 
     def holders(self) -> tuple[np.ndarray, np.ndarray]:
         """The images of each class, as offsets and entries."""
@@ -69,3 +71,12 @@ def shift(problem: Problem, image: int, sign: int, weights: np.ndarray, images: 
         images[problem.classes[entry]] += sign
         moved += problem.shares[entry]
     return moved
+
+
+@njit(inline="always")
+def slack_before(weights: np.ndarray, target: float, direction: int) -> float:
+    """How much weight can go before the target needs checking again; 0 or less once it is reached.
+
+    Removing weight m from a total S moves the coefficient by less than 2m / (S − m).
+    """
+    return direction * (target - sorted_gini(np.sort(weights))) * weights.sum() / 3

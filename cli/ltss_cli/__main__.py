@@ -1,0 +1,3 @@
+from ltss_cli.app import main
+
+main()

@@ -1,0 +1,98 @@
+"""The commands, and what all of them share."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from ltss_cli import data_commands, demo, score_commands, subset_commands, train_commands
+from ltss_cli.console import attached, say
+from ltss_cli.source import Source
+from ltss_data.errors import InputError
+
+TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock")
+
+app = typer.Typer(
+    help="Long-tailed semantic segmentation: measure a dataset, build a subset, train, and score the tail.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def register(command: Callable[..., None], without: tuple[str, ...] = ()) -> None:
+    """A parameter named `source` becomes the flags of Source, and a user's mistake becomes a message."""
+    own = dict(inspect.signature(command).parameters)
+    shared = inspect.signature(Source).parameters if own.pop("source", None) else {}
+    flags = {name: flag for name, flag in shared.items() if name not in ("workspace", *without, *own)}
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        if shared:
+            arguments["source"] = Source(**{name: arguments.pop(name) for name in flags})
+        try:
+            with attached():
+                return command(**arguments)
+        except InputError as error:
+            message = str(error)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        except MemoryError:
+            message = "Out of memory. Lower --workers, or in training pass --micro-batch."
+        except ModuleNotFoundError as error:
+            if str(error.name).partition(".")[0] not in TRAINING_PACKAGES:
+                raise
+            message = f'This command needs {error.name}. Install the training extra: pip install ".[train]" in a clone of ltss.'
+        except KeyboardInterrupt as stop:
+            say(str(stop) or "Interrupted.", stderr=True)
+            raise typer.Exit(getattr(stop, "exit_code", 130)) from None
+        say(f"Error: {message}", "red", stderr=True, every_process=True)
+        raise typer.Exit(1)
+
+    parameters = [*own.values(), *flags.values()]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command()(run)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ltss {version('ltss')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+register(data_commands.gini)
+register(subset_commands.build_subset)
+register(train_commands.train)
+register(score_commands.eval)
+register(data_commands.scan)
+register(data_commands.check)
+register(subset_commands.split)
+register(subset_commands.export)
+register(score_commands.report)
+register(
+    score_commands.predict,
+    without=("split", "format", "classes", "ignore", "palette", "snap", "skip_bad", "dataset", "workers"),
+)
+register(score_commands.calibrate)
+register(score_commands.compare)
+register(demo.demo)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin on the cores that do the work
+    app(prog_name="ltss")

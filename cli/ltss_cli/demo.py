@@ -1,0 +1,36 @@
+"""demo."""
+
+import os
+from typing import Annotated
+from unittest.mock import patch
+
+from typer import Context, Exit, Option
+
+from ltss_cli.console import say
+from ltss_data.workspace import Workspace
+
+
+def demo(
+    context: Context,
+    steps: Annotated[int | None, Option(min=1, help="Training steps. By default the tiny preset's.")] = None,
+) -> None:
+    """Run the four commands on a small synthetic dataset, offline."""
+    import ltss_train.training  # noqa: F401 - if torch is missing, say so before any work
+    from ltss_data.synthetic import write_scenes
+
+    folder = Workspace().root / "demo"
+    scenes = folder / "scenes"
+    if not scenes.exists():
+        say(f"Drawing synthetic scenes into {scenes}")
+        write_scenes(scenes)
+    commands = (
+        ["gini", str(scenes)],
+        ["build-subset", "--target-gini", "0.67"],
+        ["train", "--method", "fm", "--preset", "tiny", *(["--steps", str(steps)] if steps else [])],
+        ["eval", "--splits", "image,pixel"],
+    )
+    with patch.dict(os.environ, LTSS_WORKSPACE=str(folder)):  # a workspace of its own leaves the user's chain alone
+        for arguments in commands:
+            say(f"\n$ ltss {' '.join(arguments)}", "bold cyan")
+            if status := context.find_root().command.main(arguments, "ltss", standalone_mode=False):
+                raise Exit(status)

@@ -1,0 +1,73 @@
+"""Distributions in the terminal."""
+
+from typing import Any
+
+import numpy as np
+
+from ltss_cli.console import say, show_table
+from ltss_data.errors import plural, printable, some
+from ltss_data.measures import LEVELS, Distribution
+from ltss_data.text import number
+
+NAMED = 5
+_SHORT_VERDICTS = {"not long-tailed": "no", "long-tailed": "yes", "severely long-tailed": "severe"}
+_ROWS = {
+    "imbalance_factor": "Imbalance factor",
+    "std": "Standard deviation",
+    "mean_over_median": "Mean / median",
+    "max": "Largest",
+    "min": "Smallest",
+}
+
+
+def size_of(summary: dict[str, Any]) -> str:
+    return ", ".join(
+        plural(summary[key], noun)
+        for key, noun in (("images", "image"), ("classes", "class"), ("instances", "instance"))
+        if summary[key] is not None
+    )
+
+
+def show_distribution(distribution: Distribution) -> None:
+    summary, levels = distribution.summary(), list(distribution.weights)
+    say(size_of(summary))
+    rows = [
+        ["Gini", *(number(summary[level]["gini"], 3) for level in levels)],
+        ["Verdict", *(summary[level]["verdict"] or "n/a" for level in levels)],
+    ]
+    rows += [[title, *(number(summary[level][key]) for level in levels)] for key, title in _ROWS.items()]
+    rows.append(["Absent classes", *(number(summary[level]["absent"]) for level in levels)])
+    show_table(["", *(f"{level} level" for level in levels)], rows)
+    names = [printable(name) for name in distribution.names]
+    for level, weights in distribution.weights.items():
+        ids, order = distribution.class_ids(level), np.argsort(-weights, kind="stable")
+        weighed = [f"{names[ids[place]]} ({number(weights[place])})" for place in order if weights[place]]
+        rows = [["head", "; ".join(weighed[:NAMED])], ["tail", "; ".join(weighed[::-1][:NAMED])]]
+        if level == levels[0] and not weights.all():
+            rows.append(["absent", some((names[label] for label in ids[weights == 0]), 12, "; ")])
+        for group, members in summary[level]["groups"].items():
+            rows.append([f"{group} ({len(members)})", some((names[member] for member in members), 12, "; ")])
+        show_table([f"{level} level", ""], rows, text_columns=2)
+
+
+def show_side_by_side(summaries: dict[str, dict[str, Any]]) -> None:
+    """A row for each input and level, as in the survey's Tables 3 and 10."""
+    rows = [
+        [
+            label,
+            level,
+            number(summary["images"]),
+            number(summary["classes"]),
+            *(number(own[key]) for key in ("max", "min", "imbalance_factor", "std", "mean_over_median")),
+            number(own["gini"], 3),
+            _SHORT_VERDICTS.get(own["verdict"], "n/a"),
+        ]
+        for level in LEVELS
+        for label, summary in summaries.items()
+        if (own := summary[level])
+    ]
+    show_table(
+        ["", "level", "images", "classes", "max", "min", "max/min", "std", "mean/\nmedian", "Gini", "long\ntail"],
+        rows,
+        text_columns=2,
+    )

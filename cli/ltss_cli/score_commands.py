@@ -1,0 +1,251 @@
+"""eval, compare, report, predict and calibrate."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from ltss_cli import flags
+from ltss_cli.console import is_first_process, say, show_json
+from ltss_cli.source import Source
+from ltss_data.errors import InputError
+
+if TYPE_CHECKING:
+    from ltss_data.scoring.comparison import Entry
+    from ltss_train.inference import Inference
+
+
+def _inference(sliding: bool, flip: bool, scales: str, precision: str) -> "Inference":
+    from ltss_train.inference import Inference
+
+    try:
+        factors = tuple(map(float, flags.listed(scales) or ()))
+    except ValueError:
+        factors = ()
+    return Inference(sliding, flip, factors, precision)
+
+
+def eval(
+    source: Source,
+    path: Annotated[
+        str | None,
+        Argument(
+            metavar="[RUN]",
+            help="With --predictions, a dataset or a manifest. By default the workspace's.",
+            show_default=False,
+        ),
+    ] = None,
+    levels: flags.Levels = None,
+    grouping: flags.Grouping = "paper",
+    miou_rule: Annotated[
+        Literal["union", "truth"], Option(help="Average over classes in the truth or the prediction, or in the truth.")
+    ] = "union",
+    per_class: Annotated[bool, Option("--per-class", help="Also print each class's IoU.")] = False,
+    predictions: Annotated[
+        Path | None, Option(help="Score this folder of label images, or detectron2's JSON file.")
+    ] = None,
+    raw_ids: Annotated[
+        bool, Option("--raw-ids", help="The predictions hold the dataset's own values, not train ids.")
+    ] = False,
+    weights: flags.Weights = "last",
+    device: flags.Device = "auto",
+    out: Annotated[
+        Path | None, Option(help="A new folder for the scores. By default one in the run or the workspace.")
+    ] = None,
+    sliding: flags.Sliding = False,
+    flip: flags.Flip = False,
+    scales: flags.Scales = "1",
+    precision: flags.Precision = "fp32",
+    calibrated: flags.Calibrated = False,
+) -> None:
+    """Score a run or any model's predictions: mIoU overall and for rare, common and frequent classes."""
+    from ltss_cli.score_view import show_scores
+    from ltss_data.files import require_new
+    from ltss_data.scoring.evaluation import CONFUSION_FILE, Evaluation
+    from ltss_data.scoring.groupings import require_grouping
+
+    require_grouping(grouping, flags.listed(levels))
+    if out:
+        require_new(out)
+    if predictions:
+        from ltss_data.scoring.predictions import score_predictions
+
+        dataset = source.open(path)
+        dataset.refuse_output(out or source.workspace.root)
+        evaluation = score_predictions(
+            dataset, predictions, split=source.split, raw_ids=raw_ids, workers=source.workers
+        )
+        out = out or source.workspace.new_path("scores", evaluation.about["predictions"])
+        source.remember(dataset)
+    elif path and (Path(path) / CONFUSION_FILE).is_file():
+        source.announce(f"Input: {path}")
+        evaluation = Evaluation.load(Path(path))
+    else:
+        from ltss_train.evaluation import evaluate, scores_name
+
+        run = source.open_run(path)
+        dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision)
+        dataset.refuse_output(out or run.folder)
+        evaluation = evaluate(
+            run, dataset, split=source.split, weights=weights, device=device, inference=inference, calibrated=calibrated
+        )
+        out = out or run.scores_folder(scores_name(evaluation.about, source.dataset))
+        source.remember_run(run)
+    scores = evaluation.scores(flags.listed(levels), grouping, miou_rule)
+    if out and is_first_process():
+        evaluation.save(out, scores)
+    if source.json:
+        return show_json(scores | {"folder": str(out or path)})
+    show_scores(scores, per_class)
+    return say(f"Scores: {out or path}")
+
+
+def _entries(source: Source, paths: list[str]) -> "list[Entry]":
+    """Runs whose last weights have no scores yet are scored first."""
+    from ltss_data.run import RECORD_FILE, Run
+    from ltss_data.scoring.comparison import has_current_scores, load_entries
+
+    source.announce(f"Input: {', '.join(paths)}")
+    split = source.split or "val"
+    for run in (Run.open(path) for path in paths if (Path(path) / RECORD_FILE).is_file()):
+        if not has_current_scores(run, split):
+            from ltss_train.evaluation import evaluate
+
+            evaluation = evaluate(run, source.run_data(run), split=split)
+            evaluation.save(run.scores_folder(split), evaluation.scores())
+    return load_entries(paths, split)
+
+
+def compare(
+    source: Source,
+    paths: Annotated[
+        list[str], Argument(help="Runs or scored folders. The first is the reference.", show_default=False)
+    ],
+    levels: flags.Levels = None,
+    grouping: flags.Grouping = "paper",
+    allow_mixed: flags.AllowMixed = False,
+    out: Annotated[
+        list[Path] | None, Option(help="Also write the table to this .md, .csv, .tex or .json file; may be repeated.")
+    ] = None,
+) -> None:
+    """Compare results, with paired intervals."""
+    from ltss_cli.score_view import show_comparison
+    from ltss_data.scoring import comparison, tables
+
+    result = comparison.compare(_entries(source, paths), flags.listed(levels), grouping, allow_mixed)
+    for path in out or ():
+        tables.export_comparison(result, path)
+    show_json(result) if source.json else show_comparison(result)
+
+
+def report(
+    source: Source,
+    paths: Annotated[
+        list[str] | None,
+        Argument(
+            help="A dataset or a manifest, or runs and scored folders. By default the workspace's last link.",
+            show_default=False,
+        ),
+    ] = None,
+    out: Annotated[Path | None, Option(help="The HTML file. By default a new one in the workspace.")] = None,
+    allow_mixed: flags.AllowMixed = False,
+    device: flags.Device = "auto",
+) -> None:
+    """Write one self-contained HTML page about a dataset or about runs."""
+    from ltss_data.run import RECORD_FILE
+    from ltss_data.scoring.evaluation import CONFUSION_FILE
+
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{out}: a report's name must end in .html.")
+    paths = paths or list(filter(None, [source.workspace.chain().run]))
+    if len(paths) > 1 or any((Path(path) / name).is_file() for path in paths for name in (RECORD_FILE, CONFUSION_FILE)):
+        from ltss_data.figures.run_report import write_run_report
+
+        entries, split, predictors = _entries(source, paths), None, {}
+        if runs := {entry.label: entry.run for entry in entries if entry.run}:
+            from ltss_train.evaluation import scored_split
+            from ltss_train.inference import Predictor
+
+            first = next(iter(runs.values()))
+            split = scored_split(first, source.run_data(first), source.split or "val")
+            predictors = {label: Predictor.load(run, device=device) for label, run in runs.items()}
+        out = out or source.workspace.new_path("reports", "-".join(entry.label for entry in entries), ".html")
+        write_run_report(entries, out, split, predictors, allow_mixed)
+    else:
+        from ltss_data.figures.dataset_report import write_dataset_report
+
+        dataset = source.open(paths[0] if paths else None)
+        out = out or source.workspace.new_path("reports", dataset.name, ".html")
+        dataset.refuse_output(out)
+        write_dataset_report(dataset, out, source.split, source.workers)
+        source.remember(dataset)
+    show_json({"report": str(out)}) if source.json else say(f"Report: {out}")
+
+
+def predict(
+    source: Source,
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="[RUN] IMAGES",
+            help="An image or a folder, after the run if that is not the workspace's.",
+            show_default=False,
+        ),
+    ],
+    out: Annotated[Path | None, Option(help="A new folder. By default one in the workspace.")] = None,
+    overlays: Annotated[bool, Option(help="Also draw the labels over each image, with a legend.")] = True,
+    weights: flags.Weights = "last",
+    device: flags.Device = "auto",
+    sliding: flags.Sliding = False,
+    flip: flags.Flip = False,
+    scales: flags.Scales = "1",
+    precision: flags.Precision = "fp32",
+    calibrated: flags.Calibrated = False,
+) -> None:
+    """Write label images and overlays."""
+    from ltss_train.inference import Predictor
+    from ltss_train.predict import predict_files
+
+    if len(paths) > 2:
+        raise InputError("predict takes a run and one image or folder. Name the folder that holds the images.")
+    run = source.open_run(paths[0] if len(paths) == 2 else None)
+    predictor = Predictor.load(run, weights, device, _inference(sliding, flip, scales, precision), calibrated)
+    out = out or source.workspace.new_path("predictions", run.folder.resolve().name)
+    count = predict_files(predictor, paths[-1], out, overlays)
+    source.remember_run(run)
+    show_json({"images": count, "out": str(out)}) if source.json else say(f"Predictions for {count:,}: {out}")
+
+
+def calibrate(
+    source: Source,
+    path: flags.RunInput = None,
+    tune_on: Annotated[
+        Literal["train", "val", "test"] | None, Option(help="A split held out for tuning. By default it cross-fits.")
+    ] = None,
+    level: Annotated[Literal["image", "pixel"], Option(help="Of the class prior.")] = "image",
+    device: flags.Device = "auto",
+) -> None:
+    """Tune a logit adjustment for the tail, and show what the frequent classes pay."""
+    from ltss_cli.score_view import show_comparison
+    from ltss_data.scoring import comparison
+    from ltss_train import calibration
+
+    run = source.open_run(path)
+    result = calibration.calibrate(
+        run, source.run_data(run), split=source.split or "val", tune_on=tune_on, level=level, device=device
+    )
+    table = comparison.compare(
+        [comparison.Entry("unadjusted", result.before), comparison.Entry("adjusted", result.after)]
+    )
+    source.remember_run(run)
+    if source.json:
+        return show_json(
+            {"tau": result.tau, "fold_taus": result.fold_taus, "tuned_on": tune_on or "other folds", **table}
+        )
+    show_comparison(table)
+    how = (
+        f"τ was tuned on {tune_on}."
+        if tune_on
+        else f"Each fold was scored with the τ that the others chose: {', '.join(f'{tau:g}' for tau in result.fold_taus)}."
+    )
+    return say(f"\n{how}\nSaved τ = {result.tau:g}, which `ltss predict --calibrated` applies.")

@@ -1,0 +1,115 @@
+"""The input of a command: the flags that say how to read a dataset, and the chain that supplies what is left out."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+from typer import Option
+
+from ltss_cli.console import is_first_process, say
+from ltss_data.errors import InputError
+from ltss_data.options import ReadOptions
+from ltss_data.workspace import Chain, Workspace
+
+if TYPE_CHECKING:
+    from ltss_data.dataset import Dataset
+    from ltss_data.run import Run
+
+
+def _flag(*names: str, help: str, **more: object) -> object:
+    return Option(*names, help=help, rich_help_panel="Reading the data", **more)  # type: ignore[call-overload]
+
+
+@dataclass
+class Source:
+    """Its fields, but the last, are flags of every command that takes one."""
+
+    split: Annotated[
+        Literal["train", "val", "test"] | None, _flag(help="By default val for scores, and train for all else.")
+    ] = None
+    format: Annotated[
+        str | None,
+        _flag(help="ade20k, ade20k-full, coco-stuff, mhp-v2, cityscapes, voc, coco-panoptic, coco-json, lvis, …"),
+    ] = None
+    classes: Annotated[Path | None, _flag(help="A class list or a colour table.")] = None
+    ignore: Annotated[
+        list[str] | None,
+        _flag(help="A value, colour or class to leave out; may be repeated. 'none' makes 255 a class."),
+    ] = None
+    palette: Annotated[Literal["index", "colour"] | None, _flag(help="What holds the label in palette masks.")] = None
+    snap: Annotated[bool, _flag("--snap", help="Turn stray values into the nearest class.")] = False
+    skip_bad: Annotated[bool, _flag("--skip-bad", help="Go on without unreadable masks.")] = False
+    dataset: Annotated[Path | None, _flag(help="Where the dataset of a manifest or a run is.")] = None
+    workers: Annotated[int | None, _flag(min=0, help="Processes that read files. By default all cores.")] = None
+    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
+    workspace: Workspace = field(default_factory=Workspace)
+
+    @property
+    def options(self) -> ReadOptions:
+        classes = os.path.abspath(self.classes) if self.classes else None
+        return ReadOptions(
+            self.format and self.format.lower(),
+            classes,
+            tuple(self.ignore or ()),
+            self.palette,
+            self.snap,
+            self.skip_bad,
+        )
+
+    def announce(self, text: str) -> None:
+        say(text, "bold", stderr=self.json)
+
+    def open(self, path: str | Path | None, link: Literal["dataset", "split", "manifest"] = "manifest") -> "Dataset":
+        """The given input, or else the chain's, as far down as `link`."""
+        from ltss_data.opening import open_dataset
+
+        chain, options, copy = self.workspace.chain(), self.options, self.dataset
+        if path is None:
+            manifest = {"dataset": None, "split": chain.split, "manifest": chain.manifest}[link]
+            path = manifest or copy or chain.dataset
+            if path is None:
+                raise InputError(
+                    f"No dataset is named, and the workspace {self.workspace.root} remembers none. Give one as the first argument."
+                )
+            if manifest:
+                copy = copy or Path(str(chain.dataset))
+            elif not copy:
+                options = chain.options.overridden_by(options)
+        self.announce(f"Input: {path}" + (f" ({self.split})" if self.split else ""))
+        return open_dataset(path, options, source=copy, workspace=self.workspace, workers=self.workers)
+
+    def chain_with(self, dataset: "Dataset") -> Chain:
+        from ltss_data.manifest import Subset
+
+        chain = self.workspace.chain()
+        if isinstance(dataset, Subset):
+            is_split = dataset.manifest.parameters.get("strategy") == "split"
+            return chain.naming_manifest(dataset.path, dataset.base.path, dataset.options, is_split)
+        return chain.naming_dataset(dataset.path, dataset.options)
+
+    def remember(self, dataset: "Dataset", **links: str | None) -> None:
+        """`links` are what the command made from it. A count table is no link."""
+        if is_first_process() and (dataset.format not in ("counts", "table") or links):
+            self.workspace.remember(msgspec.structs.replace(self.chain_with(dataset), **links))
+
+    def open_run(self, path: str | Path | None) -> "Run":
+        from ltss_data.run import Run
+
+        path = path or self.workspace.chain().run
+        if path is None:
+            raise InputError(
+                f"No run is named, and the workspace {self.workspace.root} remembers none. Give one, or run `ltss train`."
+            )
+        self.announce(f"Input: {path}" + (f" ({self.split})" if self.split else ""))
+        return Run.open(path)
+
+    def run_data(self, run: "Run") -> "Dataset":
+        return run.dataset(self.dataset, self.options, self.workspace, self.workers)
+
+    def remember_run(self, run: "Run") -> None:
+        folder, data = os.path.abspath(run.folder), run.record.data
+        if is_first_process() and self.workspace.chain().run != folder:
+            manifest = os.path.join(folder, "manifest.json") if data.has_manifest else None
+            self.workspace.remember(Chain(str(run.dataset_place), data.options, None, manifest, folder))

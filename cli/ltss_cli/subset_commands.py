@@ -1,0 +1,213 @@
+"""build-subset, split and export."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from ltss_cli.console import say, show_json, show_table
+from ltss_cli.data_commands import check_plot, draw
+from ltss_cli.flags import Force, Input, Plot, Seed, Weights
+from ltss_cli.source import Source
+from ltss_data.errors import InputError, plural, printable, some
+from ltss_data.options import ReadOptions
+
+if TYPE_CHECKING:
+    from ltss_data.dataset import Dataset
+    from ltss_data.manifest import Manifest
+
+Out = Annotated[Path | None, Option(help="The manifest to write. By default a new one in the workspace.")]
+
+
+def build_subset(
+    source: Source,
+    path: Input = None,
+    target_gini: Annotated[float | None, Option(help="The Gini coefficient to reach.")] = None,
+    level: Annotated[Literal["image", "pixel"], Option(help="Of the target or the match.")] = "image",
+    strategy: Annotated[
+        Literal["greedy", "largest"], Option(help="The paper's, or the one that keeps most images.")
+    ] = "greedy",
+    max_removed: Annotated[float | None, Option(help="A number of images, or below 1 a share of them.")] = None,
+    min_images: Annotated[int, Option(min=1, help="Every class keeps this many, or all that it has.")] = 1,
+    match: Annotated[str | None, Option(help="A CSV of per-class counts to get near to, or 'published'.")] = None,
+    from_list: Annotated[Path | None, Option(help="Take the images that this file lists.")] = None,
+    benchmark: Annotated[str | None, Option(help="coco-stuff-lt, mhp-v2-lt or ade20k-full.")] = None,
+    control: Annotated[bool, Option("--control", help="Also write a random subset of the same size.")] = False,
+    seed: Seed = 0,
+    out: Out = None,
+    force: Force = False,
+    plot: Plot = None,
+) -> None:
+    """Build a long-tailed subset, as a manifest."""
+    from ltss_data.benchmarks import load_benchmark
+    from ltss_data.mask_dataset import MaskDataset
+    from ltss_data.opening import open_dataset
+    from ltss_data.subsets import build
+
+    dataset = source.open(path, "split")
+    if benchmark and isinstance(dataset, MaskDataset) and not dataset.encodings:  # its masks may lie in any folder
+        options = dataset.options.overridden_by(ReadOptions(load_benchmark(benchmark).source))
+        dataset = open_dataset(dataset.path, options, workspace=source.workspace, workers=source.workers)
+    control_out = out and out.with_name(f"{out.stem}-control.json")
+    for target in filter(None, (out, control_out if control else None)):
+        _check_out(target, dataset, force)
+    check_plot(plot, dataset)
+    manifest = build.build_subset(
+        dataset,
+        target_gini,
+        level=level,
+        strategy=strategy,
+        max_removed=max_removed,
+        min_images=min_images,
+        seed=seed,
+        match=match,
+        from_list=from_list,
+        benchmark=benchmark,
+        split=source.split,
+    )
+    aim = f"{target_gini:g}" if target_gini is not None else ""
+    name = "-".join(filter(None, (benchmark or dataset.name, manifest.parameters["strategy"], aim)))
+    manifests = {"subset": manifest} | (
+        {"control": build.build_control(dataset, manifest, source.split)} if control else {}
+    )
+    paths = {"manifest": _write(source, manifest, out, name)}
+    if control:
+        paths["control"] = _write(source, manifests["control"], control_out, f"{name}-control")
+    source.remember(dataset, manifest=paths["manifest"], run=None)
+
+    statistics, whole = manifest.statistics, dataset.split(source.split)
+    if source.json:
+        extras = {
+            "source": statistics["before"],
+            "rank_correlation": statistics["rank_correlation"],
+            "match": statistics.get("match"),
+        }
+        show_json(statistics["after"] | {"names": manifest.source.classes} | extras | paths)
+    else:
+        _show_subsets(manifests, benchmark)
+        say("\n" + "\n".join(f"{kind.capitalize()}: {written}" for kind, written in paths.items()))
+    if plot:
+        draw(
+            plot,
+            {"source": whole.distribution()}
+            | {label: whole.select(own.train).distribution() for label, own in manifests.items()},
+            "subset",
+        )
+
+
+def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> None:
+    from ltss_data.benchmarks import load_benchmark
+    from ltss_data.text import number
+
+    statistics = manifests["subset"].statistics
+    columns: dict[str, dict[str, Any]] = {"source": statistics["before"]} | {
+        label: own.statistics["after"] for label, own in manifests.items()
+    }
+    if benchmark:
+        definition = load_benchmark(benchmark)
+        columns["Table I"] = {"images": definition.images, **definition.published}
+    rows = [["Images", *(number(column["images"]) for column in columns.values())]]
+    for level in (level for level in ("image", "pixel") if statistics["before"][level]):
+        for key, title in (("gini", "Gini"), ("max", "Largest class"), ("min", "Smallest class")):
+            rows.append(
+                [
+                    f"{title}, {level} level",
+                    *(number(column[level][key], 4 if key == "gini" else None) for column in columns.values()),
+                ]
+            )
+    show_table(["", *columns], rows)
+    say(f"\nRank correlation of the classes with the source: {number(statistics['rank_correlation'], 3)}")
+    if match := statistics.get("match"):
+        classes = statistics["after"]["classes"]
+        say(
+            f"Distance from the wanted counts: {match['distance']:.2%}. In the same group: {match['same_group']} of {classes} classes."
+        )
+    if benchmark and definition.target_gini:
+        say(f"This is a rebuilt {definition.title}, not the authors' own list of images, which was never released.")
+
+
+def _check_out(out: Path, dataset: "Dataset", force: bool) -> None:
+    dataset.refuse_output(out)
+    if out.suffix.lower() != ".json" or out.is_dir():
+        raise InputError(f"{out}: a manifest is a file whose name ends in .json.")
+    if out.exists() and not force:
+        raise InputError(f"{out} exists already. Choose another --out, or pass --force to overwrite it.")
+
+
+def _write(source: Source, manifest: "Manifest", out: Path | None, name: str) -> str:
+    from ltss_data.manifest import write_manifest
+
+    path = out or source.workspace.new_path("manifests", name, ".json")
+    write_manifest(path, manifest)
+    return os.path.abspath(path)
+
+
+def split(
+    source: Source,
+    path: Input = None,
+    val: Annotated[float, Option(help="The share of the images for val.")] = 0.2,
+    test: Annotated[float, Option(help="The share of the images for test.")] = 0.0,
+    group_by: Annotated[
+        str | None, Option(help="Keep groups together: 'folder', a regular expression on ids, or a CSV of image,group.")
+    ] = None,
+    seed: Seed = 0,
+    out: Out = None,
+    force: Force = False,
+) -> None:
+    """Cut train, val and test splits that keep rare classes on every side."""
+    from ltss_data.splitting import split_dataset
+
+    dataset = source.open(path, "dataset")
+    if out:
+        _check_out(out, dataset, force)
+    manifest = split_dataset(dataset, val, test, group_by=group_by, seed=seed, split=source.split)
+    written = _write(source, manifest, out, f"{dataset.name}-split")
+    source.remember(dataset, split=written, manifest=written, run=None)
+    if source.json:
+        return show_json(manifest.statistics | {"manifest": written})
+    for name, part in manifest.statistics.items():
+        missing = [printable(manifest.source.classes[label]) for label in part["missing_classes"]]
+        say(
+            f"{name}: {plural(part['images'], 'image')}"
+            + (f"; too rare to be here too: {some(missing, 10)}" if missing else "")
+        )
+    return say(f"Manifest: {written}")
+
+
+def export(
+    source: Source,
+    path: Annotated[
+        str | None,
+        Argument(
+            metavar="[INPUT]", help="A manifest, a dataset or a run. By default the workspace's.", show_default=False
+        ),
+    ] = None,
+    format: Annotated[
+        str,
+        Option(
+            help="list, mask2former-lt, mmsegmentation, detectron2, huggingface, csv or json; for a run, transformers."
+        ),
+    ] = "list",
+    dataset_format: Annotated[
+        str | None, Option(help="What --format is to other commands.", rich_help_panel="Reading the data")
+    ] = None,
+    out: Annotated[Path | None, Option(help="A new file or folder. By default one in the workspace.")] = None,
+    weights: Weights = "last",
+) -> None:
+    """Hand a subset, its class weights or a trained model to other tools."""
+    if format.lower() == "transformers":
+        from ltss_train.interop.checkpoint import export_transformers
+
+        run = source.open_run(path)
+        out = out or source.workspace.new_path("exports", f"{run.folder.name}-transformers")
+        export_transformers(run, out, weights)
+    else:
+        from ltss_data import exporting
+
+        format, source.format = exporting.export_format(format), dataset_format
+        dataset = source.open(path)
+        out = out or source.workspace.new_path("exports", f"{dataset.name}-{format}", exporting.EXPORTS[format][1])
+        exporting.export(dataset, format, out, source.split)
+        source.remember(dataset)
+    show_json({"format": format, "out": str(out)}) if source.json else say(f"Exported: {out}")

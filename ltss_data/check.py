@@ -1,0 +1,161 @@
+"""Everything that would spoil training, found before it starts."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ltss_data.dataset import Dataset, Split
+from ltss_data.errors import InputError, some
+from ltss_data.manifest import Subset
+from ltss_data.mask_dataset import MaskDataset
+from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.read import open_image
+from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.parallel import map_chunks
+from ltss_data.pictures import ORIENTATION, PictureFile, SizeError
+
+# kind → whether it is an error, and the fix
+KINDS = {
+    "dataset": (True, "Follow the message; the checks that rest on this were not made."),
+    "unreadable mask": (True, "Replace the file, or pass --skip-bad."),
+    "unreadable image": (True, "Replace the file, or remove it and its mask."),
+    "mask without image": (True, "Add an image of the same name, or remove the mask."),
+    "image without mask": (True, "Add a mask of the same name, or remove the image. As it is, it is never used."),
+    "size mismatch": (True, "Export the mask at the image's size."),
+    "value outside the class table": (True, "Add it to the class table, pass --ignore VALUE, or correct the mask."),
+    "identical images in two splits": (True, "Remove one of them: the score would count an image that was trained on."),
+    "EXIF rotation": (False, "Check that the mask lies on the image as it is read here, or save the image upright."),
+    "mask with no class": (False, "Label it or remove it. It trains, but teaches only 'no object'."),
+    "class missing from train": (False, "Add images of it, or drop it with --ignore NAME. It cannot be learnt."),
+    "class missing from val": (False, "Add images of it, or split again with `ltss split`. It cannot be scored."),
+    "no images": (False, "Statistics and subsets work; training needs the images."),
+    "no val split": (False, "Make one with `ltss split`."),
+}
+
+
+class Finding(NamedTuple):
+    kind: str
+    file: str
+    cause: str
+
+    @property
+    def is_error(self) -> bool:
+        return KINDS[self.kind][0]
+
+    @property
+    def fix(self) -> str:
+        return KINDS[self.kind][1]
+
+
+def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers: int | None = None) -> list[Finding]:
+    """Errors first. Every picture is decoded."""
+    dataset = as_dataset(dataset)
+    findings: list[Finding] = []
+    copies: dict[bytes, list[tuple[str, str]]] = defaultdict(list)  # pixels → split and path
+    for name in splits or dataset.split_names:
+        dataset.require_split(name)
+        split = _read_leniently(dataset, name, findings)
+        if split is None:
+            continue
+        if split.legend or not split.listing:
+            findings += _check_classes(split, name)
+        if split.listing:
+            findings += _check_pictures(split, name, copies, whole=not isinstance(dataset, Subset), workers=workers)
+    for (split_name, path), *others in copies.values():
+        twins = [(own, twin) for own, twin in others if own != split_name]
+        findings += [
+            Finding("identical images in two splits", twin, f"in {own}, and in {split_name} as {path}")
+            for own, twin in twins
+        ]
+    if "val" not in dataset.split_names:
+        findings.append(Finding("no val split", str(dataset.path), "a model could not be scored"))
+    return sorted(dict.fromkeys(findings), key=lambda finding: list(KINDS).index(finding.kind))
+
+
+def _read_leniently(dataset: Dataset, name: str, findings: list[Finding]) -> Split | None:
+    """What can be read of the split. What cannot goes into `findings`."""
+    partial = None
+    try:
+        if isinstance(dataset, MaskDataset):
+            unreadable = dataset.scan(name).unreadable
+            findings += [Finding("unreadable mask", path, cause) for path, cause in unreadable.items()]
+            partial = dataset.assemble(name, None)
+            dataset.refuse_jpeg(name)
+            legend = dataset.legend(name)
+            strays = dataset.strays(name, legend)
+            findings += [
+                Finding("value outside the class table", path, some(values)) for path, values in strays.items()
+            ]
+            return dataset.assemble(name, legend)
+        return dataset.split(name)
+    except InputError as error:
+        findings.append(Finding("dataset", str(dataset.path), str(error)))
+        return partial
+
+
+def _check_classes(split: Split, name: str) -> Iterator[Finding]:
+    for row in np.flatnonzero(np.diff(split.counts.offsets) == 0):
+        place = split.listing.masks[split.ids[row]].path if split.listing else split.ids[row]
+        yield Finding("mask with no class", place, "every pixel is ignored" if split.listing else "it has no label")
+    for label in np.flatnonzero(split.counts.weights() == 0) if name != "test" else ():
+        yield Finding(f"class missing from {name}", split.origin, f"no image holds '{split.classes.names[label]}'")
+
+
+def _check_pictures(
+    split: Split, name: str, copies: dict[bytes, list[tuple[str, str]]], whole: bool, workers: int | None
+) -> Iterator[Finding]:
+    assert split.listing is not None and split.counts.sizes is not None
+    masks = split.listing.masks
+    try:
+        pictures = split.pictures
+    except InputError as error:
+        yield Finding("dataset", split.origin, str(error))
+        return
+    if not pictures:
+        yield Finding("no images", split.origin, "it has masks only")
+        return
+    ids = list(masks) if whole else split.ids
+    yield from (
+        Finding("mask without image", masks[key].path, f"no image is named {key}") for key in ids if key not in pictures
+    )
+    for key in sorted(pictures.keys() - masks.keys()) if whole else ():
+        yield Finding("image without mask", pictures[key].path, f"no mask is named {key}")
+    sizes = dict(zip(split.ids, map(tuple, split.counts.sizes.tolist())))
+
+    def inspect(chunk: Sequence[str]) -> list[tuple[str, bytes | None, list[Finding]]]:
+        return [(pictures[key].path, *_inspect(pictures[key], sizes.get(key))) for key in chunk]
+
+    for results in map_chunks(inspect, [key for key in ids if key in pictures], f"Checking {name} images", workers):
+        for path, digest, found in results:
+            yield from found
+            if digest:
+                copies[digest].append((name, path))
+
+
+def _inspect(picture: PictureFile, mask_size: tuple[int, int] | None) -> tuple[bytes | None, list[Finding]]:
+    """A digest of the decoded pixels, and what is wrong."""
+    findings = []
+    try:
+        try:
+            pixels = picture.read(mask_size)
+        except SizeError as error:
+            findings.append(Finding("size mismatch", picture.path, str(error)))
+            pixels = picture.read()
+        with open_image(picture.data()) as stored:
+            if (orientation := stored.getexif().get(ORIENTATION, 1)) in range(2, 9):
+                read_as = (
+                    "as stored, which alone fits its mask"
+                    if orientation > 4 and stored.size == pixels.size and stored.width != stored.height
+                    else "turned upright"
+                )
+                findings.append(
+                    Finding(
+                        "EXIF rotation", picture.path, f"its orientation tag is {orientation}; it is read {read_as}"
+                    )
+                )
+    except UnreadableError as error:
+        return None, [Finding("unreadable image", picture.path, str(error))]
+    return hashlib.sha256(f"{pixels.size}".encode() + pixels.tobytes()).digest(), findings

@@ -1,0 +1,34 @@
+"""TOML files that people write, checked against a typed schema."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ltss_data.errors import InputError, unknown
+from ltss_data.files import read_text
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Top-level keys come back in lower case."""
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path}: not valid TOML: {error}. Write key = value, with text in quotes and titles behind '#'."
+        ) from error
+    return {key.lower(): value for key, value in document.items()}
+
+
+def convert(values: dict[str, Any], schema: type[T], origin: object) -> T:
+    for key in values:
+        if key not in schema.__struct_fields__:
+            raise InputError(f"{origin}: {unknown('key', key, schema.__struct_fields__)}")
+    try:
+        return msgspec.convert(values, schema, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{origin}: {re.sub(r' - at `[$][.]', ' for `', str(error))}.") from error

@@ -1,0 +1,56 @@
+"""Label maps as images."""
+
+import colorsys
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ltss_data.files import atomic
+
+LEGEND_ROWS = 30
+
+
+@lru_cache(maxsize=4)
+def class_colours(classes: int) -> np.ndarray:
+    """(C + 1, 3) uint8. Neighbouring ids are far apart in hue, and the last row is black, for IGNORE."""
+    shades = ((0.45, 1.0), (0.9, 0.85), (0.65, 0.6))
+    colours = [colorsys.hsv_to_rgb((0.58 + label * 0.381966) % 1, *shades[label % 3]) for label in range(classes)]
+    return (np.array([*colours, (0, 0, 0)]) * 255).astype(np.uint8)
+
+
+def void_value(classes: int) -> int:
+    return 255 if classes < 256 else 65535
+
+
+def save_labels(path: Path, labels: np.ndarray, classes: int) -> None:
+    """Train ids as a grey PNG: 8-bit with void 255 where that is no class, or else 16-bit with void 65535."""
+    with atomic(path) as temporary:
+        Image.fromarray(labels.astype(np.uint8 if classes < 256 else np.uint16)).save(temporary)
+
+
+def overlay(picture: Image.Image, labels: np.ndarray, classes: int) -> Image.Image:
+    return Image.blend(picture, Image.fromarray(class_colours(classes)[labels]), 0.6)
+
+
+def overlay_with_legend(picture: Image.Image, labels: np.ndarray, names: list[str]) -> Image.Image:
+    """The legend lists the classes in the image, largest first."""
+    from matplotlib import get_data_path
+
+    areas = np.bincount(labels.ravel(), minlength=len(names))
+    shown = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]
+    rows = [(label, " ".join(names[label].split())[:32]) for label in shown[:LEGEND_ROWS]]
+    rows += [(-1, f"and {len(shown) - LEGEND_ROWS} more")] if len(shown) > LEGEND_ROWS else []
+    line = max(16, picture.height // 32)
+    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", int(0.7 * line))
+    width = 2 * line + int(max(font.getlength(text) for _, text in rows))
+    sheet = Image.new("RGB", (picture.width + width, max(picture.height, line * (len(rows) + 1))), "white")
+    sheet.paste(overlay(picture, labels, len(names)))
+    draw = ImageDraw.Draw(sheet)
+    for row, (label, text) in enumerate(rows):
+        left, top = picture.width + 0.4 * line, (row + 0.5) * line
+        if label >= 0:
+            draw.rectangle((left, top, left + 0.75 * line, top + 0.75 * line), tuple(class_colours(len(names))[label]))
+        draw.text((left + 1.1 * line, top), text, "black", font)
+    return sheet

@@ -1,0 +1,95 @@
+"""One page about runs or scored folders: their scores, and why their tail classes fail."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ltss_data.dataset import Split
+from ltss_data.figures.overlays import class_colours, overlay
+from ltss_data.figures.page import thumbnail, window_around, write_page
+from ltss_data.figures.plots import iou_figure, training_figure
+from ltss_data.measures import frequency_groups, group_names
+from ltss_data.scoring.comparison import Entry, compare
+from ltss_data.scoring.tables import caption, cells
+
+EXAMPLES, MISTAKES = 10, 3
+Predict = Callable[[Image.Image], np.ndarray]
+
+
+def write_run_report(
+    entries: list[Entry],
+    path: Path,
+    split: Split | None = None,
+    predictors: Mapping[str, Predict] | None = None,
+    allow_mixed: bool = False,
+) -> None:
+    """The examples need the scored split and, by each entry's label, something that predicts."""
+    comparison, first = compare(entries, allow_mixed=allow_mixed), entries[0].evaluation
+    scores = {entry.label: entry.evaluation.scores(rule="truth") for entry in entries}
+    metrics = {entry.label: entry.run.metrics() for entry in entries if entry.run}
+    weights = {level: own for level, own in first.weights.items() if level != "instance"}
+    write_page(
+        path,
+        "runs.html",
+        title=" · ".join(entry.label for entry in entries),
+        caption=caption(comparison),
+        table=cells(comparison, "\n"),
+        training_figure=metrics and training_figure(metrics),
+        iou_figure=iou_figure({label: own["iou"] for label, own in scores.items()}, weights),
+        tails={entry.label: _tail_rows(entry, scores[entry.label]) for entry in entries},
+        examples=_examples(split, first.weights["image"], predictors) if split and predictors else [],
+    )
+
+
+def _tail_rows(entry: Entry, scores: dict[str, Any]) -> list[dict[str, Any]]:
+    evaluation, progress = entry.evaluation, entry.run.progress() if entry.run else {}
+    images, names = evaluation.weights["image"], evaluation.names
+    tail = {
+        label
+        for groups in scores["groups"].values()
+        for name in ("rare", "common")
+        for label in groups[name]["classes"]
+    }
+    _, truth, prediction, pixels = evaluation.confusion.columns()
+    groups, rows = group_names(frequency_groups(images)), []
+    for label in sorted(tail, key=lambda label: (images[label], label)):
+        taken = np.bincount(prediction[truth == label], pixels[truth == label], len(names))
+        total, taken[label] = taken.sum(), 0
+        mistakes = [
+            (names[other], 100 * taken[other] / total)
+            for other in np.argsort(-taken)[:MISTAKES]
+            if taken[other] > total / 200
+        ]
+        exposure = [progress[key][label] if progress else None for key in ("seen", "matched")]
+        counts = [images[label], *exposure, scores["support"]["images"][label]]
+        rows.append(
+            {
+                "name": names[label],
+                "group": groups[label],
+                "counts": counts,
+                "iou": scores["iou"][label],
+                "mistakes": mistakes,
+            }
+        )
+    return rows
+
+
+def _examples(split: Split, train_images: np.ndarray, predictors: Mapping[str, Predict]) -> list[dict[str, Any]]:
+    """The rarest classes that were trained on, each in the scored image that shows most of it."""
+    names, scored, examples = split.classes.names, split.counts.weights(), []
+    for label in [label for label in np.argsort(train_images, kind="stable") if train_images[label] and scored[label]][
+        :EXAMPLES
+    ]:
+        (image_id,) = split.counts.largest_holders(label, 1)
+        picture, truth = split.sample(image_id)
+        window = window_around(truth == label)
+        panels: list[tuple[str, Image.Image, Any]] = [("image", thumbnail(picture, window), (None, None))]
+        for title, labels in [("truth", truth), *((title, predict(picture)) for title, predict in predictors.items())]:
+            verdict = np.bincount(labels[truth == label]).argmax()
+            panel = thumbnail(overlay(picture, labels, len(names)), window, labels == label)
+            panels.append((title, panel, (names[verdict], class_colours(len(names))[verdict].tolist())))
+        examples.append({"name": names[label], "image_id": image_id, "panels": panels})
+    return examples

@@ -1,0 +1,41 @@
+"""Lists of images, one to a line."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from ltss_data.errors import InputError, plural, some
+from ltss_data.formats.layout import stem_of
+from ltss_data.text import HEADER_SEARCH, heading, read_lines
+
+ID_HEADINGS = ("id", "ids", "image", "images", "imageid", "imagename", "img", "file", "filename", "filepath", "path")
+ID_HEADINGS += ("imagepath", "name", "stem")  # type: ignore[assignment]
+
+
+def find_id(text: str, known: Collection[str]) -> str | None:
+    """The known id that a stem, a file name or a path stands for."""
+    text = text.strip().strip('"').replace("\\", "/")
+    for parts in (text.split("/"), re.sub(r"_(leftImg8bit|gtFine_\w+)$", "", stem_of(text)).split("/")):
+        for start in range(len(parts)):
+            if (image_id := "/".join(parts[start:])) in known:
+                return image_id
+    return None
+
+
+def read_id_list(path: Path, known: Collection[str]) -> list[str]:
+    """Sorted and distinct. Only a line's first cell counts."""
+    ids, missing = set(), []
+    for position, (_, line) in enumerate(read_lines(path)):
+        cells = line, re.split(r"[\t,;|]", line)[0], line.split()[0]
+        if image_id := next(filter(None, (find_id(cell, known) for cell in cells)), None):
+            ids.add(image_id)
+        elif not ids and position < HEADER_SEARCH and any(heading(cell) in ID_HEADINGS for cell in cells):
+            missing.clear()  # a header, and any title above it
+        else:
+            missing.append(f"'{line.strip()}'")
+    if missing or not ids:
+        raise InputError(
+            f"{path}: the dataset has no mask for {plural(len(missing), 'listed image')}: {some(missing, 8)}. "
+            "Check that the list is for this dataset and split."
+        )
+    return sorted(ids)

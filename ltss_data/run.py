@@ -1,0 +1,154 @@
+"""A run folder: all that is needed to score a model or to resume it. Reading one needs no torch."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ltss_data.classes import ClassTable
+from ltss_data.counts import ClassCounts
+from ltss_data.dataset import Dataset
+from ltss_data.errors import InputError
+from ltss_data.files import Stored, atomic, read_json, require_version, write_json
+from ltss_data.manifest import Subset, portable_options, read_manifest, relative_location, write_manifest
+from ltss_data.mask_dataset import MaskDataset
+from ltss_data.opening import is_manifest, open_dataset
+from ltss_data.options import ReadOptions
+from ltss_data.parquet import read_counts, write_counts
+from ltss_data.workspace import Workspace
+
+FORMAT_VERSION = 1
+RECORD_FILE = "run.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+# The settings that may change when a run is resumed.
+RESUMABLE = ("device", "precision", "micro_batch", "workers", "eval_every", "save_every", "log_every")
+
+
+class TrainingData(msgspec.Struct):
+    locations: list[str]  # of the dataset: relative to the run, then absolute
+    options: ReadOptions
+    split: str
+    has_manifest: bool
+
+
+class RunRecord(Stored):
+    settings: dict[str, Any]
+    data: TrainingData
+    classes: ClassTable
+
+
+class Calibration(Stored):
+    tau: float
+    level: str
+    shift: list[float]
+    step: int  # of the weights that it was tuned for
+    tuned_on: str  # the fingerprint of those images' counts
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: RunRecord
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Run":
+        path = Path(folder) / RECORD_FILE
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run: it has no {RECORD_FILE}. Name a folder that `ltss train` made.")
+        require_version(path, read_json(path, Stored).format_version, FORMAT_VERSION)
+        return cls(Path(folder), read_json(path, RunRecord))
+
+    @classmethod
+    def create(cls, folder: Path, dataset: Dataset, split: str, settings: dict[str, Any]) -> "Run":
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} exists already. Choose another --out, or continue it with --resume.")
+        base = dataset.base
+        locations = [location for location in (relative_location(base.path, folder), str(base.path)) if location]
+        data = TrainingData(locations, portable_options(base.options), split, isinstance(dataset, Subset))
+        record = RunRecord(FORMAT_VERSION, settings, data, dataset.split(split).classes)
+        with atomic(folder) as temporary:
+            write_json(temporary / RECORD_FILE, record)
+            write_counts(temporary / "counts.parquet", dataset.split(split).counts)
+            if isinstance(dataset, Subset):
+                write_manifest(temporary / "manifest.json", dataset.manifest)
+        return cls(folder, record)
+
+    @classmethod
+    def of(cls, run: "Run | str | Path") -> "Run":
+        return run if isinstance(run, Run) else cls.open(run)
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.folder / "last.safetensors").exists() and not (self.folder / CHECKPOINT_FILE).exists()
+
+    @cached_property
+    def counts(self) -> ClassCounts:
+        """Of the images that it was trained on."""
+        return read_counts(self.folder / "counts.parquet")
+
+    @property
+    def dataset_place(self) -> Path:
+        places = [Path(os.path.normpath(self.folder.resolve() / location)) for location in self.record.data.locations]
+        return next((place for place in places if place.exists()), places[-1])
+
+    def dataset(
+        self,
+        copy: Path | None = None,
+        options: ReadOptions | None = None,
+        workspace: Workspace | None = None,
+        workers: int | None = None,
+    ) -> Dataset:
+        """The data that it was trained on, or `copy`: another copy of that data, or other data with its classes."""
+        data, place = self.record.data, copy or self.dataset_place
+        if not copy and not place.exists():
+            raise InputError(f"{self.folder} was trained on {place}, which is gone. Pass --dataset with its new place.")
+        if copy and is_manifest(copy):
+            return open_dataset(copy, options, workspace=workspace, workers=workers)
+        own = data.options.overridden_by(options or ReadOptions())
+        dataset = open_dataset(place, own, workspace=workspace, workers=workers)
+        if (
+            isinstance(dataset, MaskDataset) and not dataset.encodings
+        ):  # found classes would differ with the values found
+            dataset.encodings = {"declared": self.record.classes}
+        if not data.has_manifest:
+            return dataset
+        path = self.folder / "manifest.json"
+        subset = Subset(path, read_manifest(path), dataset)
+        return subset if not copy or subset.is_drawn_from_base() else dataset
+
+    def weights_file(self, which: str = "last") -> Path:
+        path = self.folder / f"{which}.safetensors"
+        if not path.is_file():
+            fix = (
+                "It was never validated: use --weights last."
+                if which == "best"
+                else "Continue it with `ltss train --resume`."
+            )
+            raise InputError(f"{self.folder} has no {which} weights. {fix}")
+        return path
+
+    def scores_folder(self, name: str = "val") -> Path:
+        return self.folder / "eval" / name
+
+    def calibration(self, step: int) -> Calibration:
+        path = self.folder / "calibration.json"
+        if not path.exists() or (calibration := read_json(path, Calibration)).step != step:
+            raise InputError(f"{self.folder} has no calibration for these weights. Run `ltss calibrate` first.")
+        require_version(path, calibration.format_version, FORMAT_VERSION)
+        return calibration
+
+    def progress(self) -> dict[str, Any]:
+        """The step of the last weights, and how often each class was seen and matched up to it."""
+        return read_json(self.folder / "progress.json", dict) if (self.folder / "progress.json").exists() else {}
+
+    def metrics(self) -> list[dict[str, Any]]:
+        records = []
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # a killed run's last line may be cut short
+            for line in (self.folder / "metrics.jsonl").read_text().splitlines():
+                records.append(json.loads(line))
+        return records

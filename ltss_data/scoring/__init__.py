@@ -1,0 +1,1 @@
+"""Scoring label maps against the truth, without torch."""

@@ -1,0 +1,138 @@
+"""Several models on one split, as in the paper's Table II: differences from the first, with paired intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ltss_data.errors import InputError
+from ltss_data.files import read_json
+from ltss_data.measures import frequency_groups, group_names
+from ltss_data.run import RECORD_FILE, RESUMABLE, Run
+from ltss_data.scoring.evaluation import Evaluation
+from ltss_data.scoring.groupings import group_classes
+from ltss_data.scoring.metrics import estimate, interval
+
+MOVERS = 5
+
+
+@dataclass(frozen=True)
+class Entry:
+    label: str
+    evaluation: Evaluation
+    run: Run | None = None
+
+    def recipe(self) -> object:
+        """Equal for runs that differ only in their seed."""
+        if self.run is None:
+            return id(self)
+        settings = {key: value for key, value in self.run.record.settings.items() if key not in ("seed", *RESUMABLE)}
+        return settings, self.run.counts.fingerprint(), self.evaluation.about.get("step")
+
+
+def load_entries(paths: Sequence[str | Path], split: str = "val") -> list[Entry]:
+    """Of runs, whose last weights must have been scored, and of folders that `ltss eval` wrote."""
+    folders = [Path(path).resolve() for path in paths]
+    if len(set(folders)) < len(folders):
+        raise InputError("One result is named twice. Name each once.")
+    depth = next(depth for depth in range(1, 99) if len({folder.parts[-depth:] for folder in folders}) == len(folders))
+    entries = []
+    for folder in folders:
+        run = Run.open(folder) if (folder / RECORD_FILE).exists() else None
+        if run and not has_current_scores(run, split):
+            raise InputError(f"{folder}: its last weights have no {split} scores. Run `ltss eval {folder}` first.")
+        entries.append(
+            Entry("/".join(folder.parts[-depth:]), Evaluation.load(run.scores_folder(split) if run else folder), run)
+        )
+    return entries
+
+
+def has_current_scores(run: Run, split: str = "val") -> bool:
+    path = run.scores_folder(split) / "scores.json"
+    return path.exists() and read_json(path, dict)["about"]["step"] == run.progress().get("step")
+
+
+def compare(
+    entries: list[Entry], levels: list[str] | None = None, grouping: str = "paper", allow_mixed: bool = False
+) -> dict[str, Any]:
+    """What `ltss compare --json` prints. Every model is averaged over the classes in the truth, in the first's groups."""
+    first = entries[0].evaluation
+    groups = group_classes(first.weights, grouping, levels)
+    for entry in entries[1:]:
+        if entry.evaluation.names != first.names:
+            raise InputError(f"{entry.label} has other classes than {entries[0].label}, so they cannot be compared.")
+        if not allow_mixed and entry.evaluation.truth.fingerprint() != first.truth.fingerprint():
+            raise InputError(
+                f"{entry.label} and {entries[0].label} were scored on different images or masks. Pass --allow-mixed to compare them without paired intervals."
+            )
+        if not allow_mixed and group_classes(entry.evaluation.weights, grouping, list(groups)) != groups:
+            raise InputError(
+                f"{entry.label} and {entries[0].label} were trained on data with different groups. Pass --allow-mixed to use the groups of {entries[0].label} for all."
+            )
+
+    columns = {"miou": list(range(len(first.names)))}
+    columns |= {f"{level} {name}": members for level, own in groups.items() for name, members in own.items()}
+    families: list[list[Entry]] = []
+    for entry in entries:
+        same = (f for f in families if f[0].recipe() == entry.recipe() and _paired(f[0], entry))
+        family = next(same, None) or []
+        families += [] if family else [family]
+        family.append(entry)
+    rows = [_row(family, families[0], columns) for family in families]
+    return {
+        "columns": list(columns),
+        "rows": rows,
+        "images": len(first.truth),
+        "classes_scored": int(first.tallies.scored("truth").sum()),
+        "miou_rule": "truth",
+        "grouping": grouping,
+    }
+
+
+def _paired(first: Entry, second: Entry) -> bool:
+    return first.evaluation.truth.fingerprint() == second.evaluation.truth.fingerprint()
+
+
+def _scores(family: list[Entry], members: list[int]) -> np.ndarray:
+    """(seeds, 1 + resamples)"""
+    scored = family[0].evaluation.tallies.scored("truth")
+    return np.stack(
+        [entry.evaluation.tallies.miou(np.array([m for m in members if scored[m]], int)) for entry in family]
+    )
+
+
+def _row(family: list[Entry], reference: list[Entry], columns: dict[str, list[int]]) -> dict[str, Any]:
+    row: dict[str, Any] = {"label": family[0].label, "runs": [entry.label for entry in family]}
+    row |= {key: {} for key in ("scores", "intervals", "spread", "delta", "delta_intervals")}
+    for column, members in columns.items():
+        seeds = _scores(family, members)
+        mean = seeds.mean(0)
+        row["scores"][column], row["intervals"][column] = estimate(mean), interval(mean)
+        row["spread"][column] = estimate(seeds.std(0, ddof=1)) if len(family) > 1 else None
+        if family is not reference:
+            delta = mean - _scores(reference, members).mean(0)
+            row["delta"][column] = estimate(delta)
+            row["delta_intervals"][column] = interval(delta) if _paired(family[0], reference[0]) else None
+    if family is not reference:
+        row |= _movers(family, reference)
+    return row
+
+
+def _movers(family: list[Entry], reference: list[Entry]) -> dict[str, list[dict[str, Any]]]:
+    first = reference[0].evaluation
+    ours, theirs = (np.mean([entry.evaluation.tallies.iou for entry in own], axis=0) for own in (family, reference))
+    in_truth = first.tallies.scored("truth") & family[0].evaluation.tallies.scored("truth")
+    deltas, paired = np.where(in_truth, ours - theirs, np.nan).T, _paired(family[0], reference[0])
+    groups = group_names(frequency_groups(first.weights["image"]))
+
+    def leaders(sign: int) -> list[dict[str, Any]]:
+        order = [label for label in np.argsort(-sign * deltas[:, 0]).tolist() if sign * deltas[label, 0] > 0]
+        return [
+            {"id": label, "name": first.names[label], "group": groups[label], "delta": estimate(deltas[label])}
+            | {"interval": interval(deltas[label]) if paired else None}
+            for label in order[:MOVERS]
+        ]
+
+    return {"won": leaders(1), "lost": leaders(-1)}

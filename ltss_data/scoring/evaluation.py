@@ -1,0 +1,121 @@
+"""One model's counts on one split, with the training weights that group its classes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ltss_data.counts import ClassCounts
+from ltss_data.errors import InputError
+from ltss_data.files import Stored, atomic, write_csv, write_json
+from ltss_data.measures import Level, group_names
+from ltss_data.parquet import image_rows, number_column, read_table, string_column
+from ltss_data.scoring.confusion import Confusion
+from ltss_data.scoring.groupings import group_classes
+from ltss_data.scoring.metrics import FEW_IMAGES, RESAMPLES, Rule, Tallies, estimate, interval
+
+FORMAT_VERSION = 1
+CONFUSION_FILE = "confusion.parquet"
+
+
+class Metadata(Stored):
+    ids: list[str]
+    names: list[str]
+    weights: dict[Level, list[float]]
+    about: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    confusion: Confusion
+    names: list[str]
+    weights: dict[Level, np.ndarray]  # of the training split
+    about: dict[str, Any] = field(default_factory=dict)  # what was scored, and how
+    resamples: int = RESAMPLES
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        return Tallies.of(self.confusion, self.resamples)
+
+    @cached_property
+    def truth(self) -> ClassCounts:
+        images, classes, _, pixels = self.confusion.columns()
+        return ClassCounts.from_entries(sorted(self.confusion.images), self.names, images, classes, pixels)
+
+    def scores(self, levels: list[str] | None = None, grouping: str = "paper", rule: Rule = "union") -> dict[str, Any]:
+        """What `ltss eval --json` prints."""
+        tallies, truth = self.tallies, self.truth
+        scored, support = tallies.scored(rule), truth.weights("image")
+        overall = {
+            "miou": tallies.miou(scored),
+            "mean_accuracy": tallies.mean_accuracy(),
+            "pixel_accuracy": tallies.pixel_accuracy(),
+        }
+        scores: dict[str, Any] = {name: estimate(values) for name, values in overall.items()} | {
+            "image": None,
+            "pixel": None,
+        }
+        intervals: dict[str, Any] = {name: interval(values) for name, values in overall.items()}
+        details: dict[str, Any] = {}
+        for level, groups in group_classes(self.weights, grouping, levels).items():
+            scores[level], intervals[level], details[level] = {}, {}, {}
+            for name, members in groups.items():
+                own = np.array([member for member in members if scored[member]], int)
+                present = support[own][support[own] > 0]
+                scores[level][name], intervals[level][name] = estimate(tallies.miou(own)), interval(tallies.miou(own))
+                details[level][name] = {
+                    "classes": members,
+                    "scored": len(own),
+                    "images": len(np.unique(truth.rows[np.isin(truth.classes, own)])),
+                    "few_images": bool(len(own) and (not len(present) or np.median(present) < FEW_IMAGES)),
+                }
+        per_class = np.where(scored, tallies.iou, np.nan).T
+        return scores | {
+            "iou": [estimate(values) for values in per_class],
+            "intervals": intervals | {"iou": [interval(values) for values in per_class]},
+            "miou_rule": rule,
+            "classes_scored": int(scored.sum()),
+            "images": len(truth),
+            "grouping": grouping,
+            "groups": details,
+            "support": {"images": support.tolist(), "pixels": tallies.true[0].tolist()},
+            "names": self.names,
+            "about": self.about,
+        }
+
+    def save(self, folder: Path, scores: dict[str, Any]) -> None:
+        """The per-image counts, `scores` as JSON, and a CSV with a row for each class."""
+        ids, (images, *columns) = sorted(self.confusion.images), self.confusion.columns()
+        weights = {level: values.tolist() for level, values in self.weights.items()}
+        metadata = {b"ltss": msgspec.json.encode(Metadata(FORMAT_VERSION, ids, self.names, weights, self.about))}
+        arrays = [string_column(ids, images), *map(number_column, columns)]
+        with atomic(folder / CONFUSION_FILE) as temporary:
+            pq.write_table(
+                pa.Table.from_arrays(arrays, ["image", "truth", "prediction", "pixels"], metadata=metadata), temporary
+            )
+        write_json(folder / "scores.json", scores)
+        table = {"id": range(len(self.names)), "name": self.names, "iou": scores["iou"]}
+        table |= dict(zip(("iou_low", "iou_high"), zip(*(ends or (None, None) for ends in scores["intervals"]["iou"]))))
+        table |= scores["support"]
+        for level, groups in scores["groups"].items():
+            table[f"{level}_group"] = group_names({name: group["classes"] for name, group in groups.items()})
+        write_csv(folder / "classes.csv", table)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Evaluation":
+        if not (folder / CONFUSION_FILE).is_file():
+            raise InputError(f"{folder} holds no scores. Run `ltss eval` first.")
+        table, metadata = read_table(folder / CONFUSION_FILE, Metadata, FORMAT_VERSION)
+        row_of = {image_id: row for row, image_id in enumerate(metadata.ids)}
+        rows = image_rows(table, row_of)
+        entries = np.stack([table[name].to_numpy() for name in ("truth", "prediction", "pixels")], axis=1)
+        confusion = Confusion(len(metadata.names))
+        confusion.images = dict(zip(metadata.ids, np.split(entries, np.searchsorted(rows, np.arange(1, len(row_of))))))
+        return cls(
+            confusion, metadata.names, {level: np.array(w) for level, w in metadata.weights.items()}, metadata.about
+        )

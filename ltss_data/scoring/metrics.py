@@ -1,0 +1,88 @@
+"""IoU and accuracy, in percent, with bootstrap intervals over images. NaN stands for undefined."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numba import njit
+
+from ltss_data.scoring.confusion import Confusion
+
+Rule = Literal["union", "truth"]
+RESAMPLES = 1000
+FEW_IMAGES = 10  # a group whose median class is in fewer scored images than this has an unreliable interval
+
+
+@dataclass(frozen=True)
+class Tallies:
+    """Pixels by class, each (1 + R, C): first for the split itself, then for R resamples of its images."""
+
+    correct: np.ndarray
+    true: np.ndarray
+    predicted: np.ndarray
+
+    @classmethod
+    def of(cls, confusion: Confusion, resamples: int = RESAMPLES) -> "Tallies":
+        """The resamples depend only on the number of images, so those of two models on one split are paired."""
+        images, columns = len(confusion.images), confusion.columns()
+        rng = np.random.default_rng(0)
+        tallies = np.zeros((1 + resamples, 3, confusion.classes), np.int64)
+        for row, out in enumerate(tallies):
+            uses = (
+                np.bincount(rng.integers(images, size=images), minlength=images)
+                if row and images
+                else np.ones(images, int)
+            )
+            _tally(uses, *columns, out)
+        return cls(*tallies.transpose(1, 0, 2))
+
+    def scored(self, rule: Rule) -> np.ndarray:
+        """(C,) the classes that a mean is over: those in the truth, and under "union" those only predicted too."""
+        return (self.true[0] > 0) | ((self.predicted[0] > 0) & (rule == "union"))
+
+    @cached_property
+    def iou(self) -> np.ndarray:
+        """(1 + R, C). A resample that misses every image of a class says nothing about it."""
+        missed = (self.true == 0) & (self.true[0] > 0)
+        return np.where(missed, np.nan, percent(self.correct, self.true + self.predicted - self.correct))
+
+    def miou(self, classes: np.ndarray) -> np.ndarray:
+        """(1 + R,) over the given class ids or mask."""
+        return mean_of_defined(self.iou[:, classes])
+
+    def mean_accuracy(self) -> np.ndarray:
+        return mean_of_defined(percent(self.correct, self.true))
+
+    def pixel_accuracy(self) -> np.ndarray:
+        return percent(self.correct.sum(1), self.true.sum(1))
+
+
+@njit(cache=True, nogil=True)
+def _tally(
+    uses: np.ndarray, images: np.ndarray, truth: np.ndarray, prediction: np.ndarray, pixels: np.ndarray, out: np.ndarray
+) -> None:
+    for entry in range(len(images)):
+        weighted = uses[images[entry]] * pixels[entry]
+        out[0, truth[entry]] += weighted * (truth[entry] == prediction[entry])
+        out[1, truth[entry]] += weighted
+        out[2, prediction[entry]] += weighted
+
+
+def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return 100 * (part / np.where(whole > 0, whole, np.nan))
+
+
+def mean_of_defined(values: np.ndarray) -> np.ndarray:
+    defined = (~np.isnan(values)).sum(-1)
+    return np.nansum(values, -1) / np.where(defined > 0, defined, np.nan)
+
+
+def estimate(values: np.ndarray) -> float | None:
+    return None if np.isnan(values[0]) else float(values[0])
+
+
+def interval(values: np.ndarray) -> list[float] | None:
+    """The middle 95% of the resamples."""
+    resampled = values[1:][~np.isnan(values[1:])]
+    return np.percentile(resampled, [2.5, 97.5]).tolist() if len(resampled) and not np.isnan(values[0]) else None

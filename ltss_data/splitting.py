@@ -1,0 +1,164 @@
+"""Train, val and test splits that keep rare classes on every side."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+
+from ltss_data.counts import ClassCounts
+from ltss_data.dataset import Split
+from ltss_data.errors import InputError, plural, some
+from ltss_data.formats.id_lists import ID_HEADINGS, find_id
+from ltss_data.manifest import Manifest, make_manifest
+from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.subsets.problem import Problem, is_removable, shift
+from ltss_data.text import find_table, read_lines
+
+_GROUP_HEADINGS = (
+    "group",
+    "groupid",
+    "patient",
+    "patientid",
+    "video",
+    "videoid",
+    "subject",
+    "case",
+    "sequence",
+    "scene",
+)
+
+
+def split_dataset(
+    dataset: DatasetLike,
+    val: float = 0.2,
+    test: float = 0.0,
+    *,
+    group_by: str | None = None,
+    seed: int = 0,
+    split: str | None = None,
+) -> Manifest:
+    """Cuts one split into several. `group_by` is "folder", a regular expression on ids, or a CSV of image and group."""
+    if not (val > 0 and test >= 0 and val + test < 1 and seed >= 0):
+        raise InputError(
+            "--val and --test are shares of the images, such as 0.2, that must leave some for train; --seed is 0 or more."
+        )
+    dataset = as_dataset(dataset)
+    split, source = split or dataset.main_split, dataset.split(split)
+    counts = source.counts
+    shares = {name: share for name, share in (("train", 1 - val - test), ("val", val), ("test", test)) if share}
+    keys, unit_of = np.unique(_group_keys(source, group_by), return_inverse=True)
+    if len(keys) < len(shares):
+        raise InputError(
+            f"{source.origin}: {plural(len(keys), 'group' if group_by else 'image')} cannot fill {len(shares)} splits."
+        )
+
+    # A unit is an image or a group. Its entries weigh as many images as hold the class.
+    units = ClassCounts.from_entries(
+        keys.tolist(),
+        counts.names,
+        unit_of[counts.rows],
+        counts.classes,
+        np.ones(len(counts.classes), int),
+        np.ones((len(keys), 2), int),
+    )
+    problem = Problem.of(units, "pixel", 1, None, seed)
+    sides = np.empty(len(keys), int)
+    sides[problem.rows] = _stratify(
+        problem, *problem.holders(), np.bincount(unit_of)[problem.rows], np.array(list(shares.values()))
+    )
+    parts = {name: counts.take(np.flatnonzero(sides[unit_of] == side)) for side, name in enumerate(shares)}
+    statistics = {
+        name: {
+            "images": len(part),
+            "missing_classes": np.flatnonzero((part.weights() == 0) & (problem.images > 0)).tolist(),
+        }
+        for name, part in parts.items()
+    }
+    grouping = Path(group_by).name if group_by and os.path.isfile(group_by) else group_by
+    parameters = {"strategy": "split", "val": val, "test": test, "group_by": grouping, "seed": seed}
+    return make_manifest(dataset, split, {name: part.ids for name, part in parts.items()}, parameters, statistics)
+
+
+def _group_keys(source: Split, group_by: str | None) -> list[str]:
+    if group_by is None:
+        return source.ids
+    keys: dict[str | None, str] = {}
+    if group_by == "folder":
+        masks = source.require_masks()[0].masks
+        keys = {image_id: os.path.dirname(masks[image_id].path) for image_id in source.ids}
+    elif os.path.isfile(group_by):
+        path = Path(group_by)
+        table = find_table(
+            path, read_lines(path), {"image": ID_HEADINGS, "group": _GROUP_HEADINGS}, lambda found: len(found) == 2
+        )
+        if table is None:
+            raise InputError(f"{path}: no header names an image and a group column. Add the header 'image,group'.")
+        keys = {find_id(cells["image"], source.counts.row_of): cells["group"] for _, cells in table.rows}
+    else:
+        try:
+            pattern = re.compile(group_by)
+        except re.error as error:
+            raise InputError(
+                f"--group-by '{group_by}' is neither 'folder', a file nor a regular expression ({error})."
+            ) from error
+        keys = {
+            image_id: match[min(1, pattern.groups)] for image_id in source.ids if (match := pattern.search(image_id))
+        }
+    if ungrouped := [image_id for image_id in source.ids if not keys.get(image_id)]:
+        raise InputError(
+            f"--group-by '{group_by}' gives no group to {plural(len(ungrouped), 'image')}: {some(ungrouped)}."
+        )
+    return [keys[image_id] for image_id in source.ids]
+
+
+@njit(cache=True)
+def _stratify(
+    problem: Problem, offsets: np.ndarray, holders: np.ndarray, sizes: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Each unit's side. Rarest class first, a unit goes where that class is most lacking (Sechidis et al., 2011)."""
+    sides = np.full(len(sizes), -1)
+    weights = np.zeros((len(shares), len(problem.weights)))
+    units = np.zeros(weights.shape, np.int64)
+    room = shares * sizes.sum()
+    state = sides, weights, units, room
+    rarest_first = np.argsort(problem.images, kind="mergesort")
+    for label in rarest_first:
+        for unit in holders[offsets[label] : offsets[label + 1]]:
+            if sides[unit] < 0:
+                lack = shares * problem.weights[label] - weights[:, label] + 1e-9 * room / sizes.sum()
+                empty = units[:, label] == 0
+                _move(problem, unit, np.argmax(empty) if empty.any() else np.argmax(lack), sizes, state)
+    for unit in np.flatnonzero(sides < 0):
+        _move(problem, unit, np.argmax(room), sizes, state)
+
+    # A class's units may all have gone to one side for the sake of rarer classes.
+    for side in range(len(shares)):
+        for label in rarest_first:
+            for unit in holders[offsets[label] : offsets[label + 1]]:
+                if units[side, label] == 0 and is_removable(problem, unit, units[sides[unit]]):
+                    _move(problem, unit, side, sizes, state)
+    # Even out the sizes, with the units whose rarest class is the most frequent.
+    rarity = np.full(len(sizes), len(sizes) + 1)
+    for label in rarest_first[::-1]:
+        rarity[holders[offsets[label] : offsets[label + 1]]] = problem.images[label]
+    for unit in np.argsort(-rarity, kind="mergesort"):
+        side = np.argmax(room)
+        if room[side] - room[sides[unit]] > sizes[unit] + 1e-6 and is_removable(problem, unit, units[sides[unit]]):
+            _move(problem, unit, side, sizes, state)
+    for side in range(len(shares)):  # no side stays empty, even at the cost of a class
+        if not (sides == side).any():
+            crowded = np.flatnonzero(sides == np.argmax(np.bincount(sides)))
+            _move(problem, crowded[np.argmax(rarity[crowded])], side, sizes, state)
+    return sides
+
+
+@njit(cache=True)
+def _move(problem: Problem, unit: int, side: int, sizes: np.ndarray, state: tuple) -> None:
+    sides, weights, units, room = state
+    for own, sign in ((sides[unit], -1), (side, 1)):
+        if own >= 0:
+            shift(problem, unit, sign, weights[own], units[own])
+            room[own] -= sign * sizes[unit]
+    sides[unit] = side

@@ -1,0 +1,213 @@
+"""From a request to a manifest."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ltss_data.benchmarks import Benchmark, load_benchmark
+from ltss_data.counts import ClassCounts
+from ltss_data.dataset import Dataset
+from ltss_data.errors import InputError, plural, some, unknown
+from ltss_data.formats.id_lists import read_id_list
+from ltss_data.manifest import Manifest, make_manifest
+from ltss_data.measures import Distribution, Level, frequency_groups, gini, group_names
+from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.progress import log
+from ltss_data.subsets.control import random_subset
+from ltss_data.subsets.greedy import greedy
+from ltss_data.subsets.largest import largest
+from ltss_data.subsets.matching import matching
+from ltss_data.subsets.problem import Problem
+
+STRATEGIES = {"greedy": greedy, "largest": largest}
+TOLERANCE = 0.001
+
+
+def build_subset(
+    dataset: DatasetLike,
+    target_gini: float | None = None,
+    *,
+    level: Level = "image",
+    strategy: str = "greedy",
+    max_removed: float | None = None,
+    min_images: int = 1,
+    seed: int = 0,
+    match: str | Path | None = None,
+    from_list: str | Path | None = None,
+    benchmark: str | None = None,
+    split: str | None = None,
+) -> Manifest:
+    """Give one of `target_gini`, `match` (a count table, or "published"), `from_list` and `benchmark`.
+
+    `max_removed` is a number of images, or below 1 a share of them.
+    """
+    dataset = as_dataset(dataset)
+    split, definition = split or dataset.main_split, load_benchmark(benchmark) if benchmark else None
+    aims = [aim for aim in (target_gini, match, from_list) if aim is not None]
+    if len(aims) > 1 or not (aims or definition) or (definition and target_gini is not None):
+        raise InputError("Say what to build with one of --target-gini, --match, --from-list and --benchmark.")
+    if match == "published" and not definition:
+        raise InputError("--match published needs --benchmark, to say whose counts to match.")
+    if strategy not in STRATEGIES:
+        raise unknown("strategy", strategy, STRATEGIES)
+    if min_images < 1 or seed < 0 or not 0 <= (max_removed or 0) < math.inf:
+        raise InputError("--min-images must be 1 or more, and --seed and --max-removed 0 or more.")
+    counts = dataset.split(split).counts
+    if not len(counts.classes):
+        raise InputError(f"{dataset.path}: no image holds a class, so there is no subset to build.")
+    if definition:
+        _require_source(dataset, counts, definition)
+        target_gini = None if aims else definition.target_gini
+    limit = None if max_removed is None else int(max_removed * len(counts) if max_removed < 1 else max_removed)
+    problem = Problem.of(counts, level, min_images, limit, seed)
+
+    parameters = {"level": level, "min_images": min_images, "max_removed": limit, "seed": seed, "benchmark": benchmark}
+    statistics = {}
+    if match is not None:
+        wanted = definition.distribution() if definition and match == "published" else as_dataset(match).distribution()
+        weights = _aligned(wanted, counts, level, match)
+        subset = counts.take(problem.rows[matching(problem, weights, wanted.images)])
+        parameters |= {"strategy": "match", "match": Path(match).name}
+        statistics["match"] = _agreement(subset.weights(level), weights)
+    elif from_list is not None:
+        subset = counts.select(read_id_list(Path(from_list), counts.row_of))
+        parameters |= {"strategy": "list", "list": Path(from_list).name}
+        if len(short := np.flatnonzero(subset.weights() < problem.floors)):
+            names = some(counts.names[label] for label in short)
+            log.warning(
+                f"The list leaves {plural(len(short), 'class')} with fewer than {plural(min_images, 'image')}: {names}."
+            )
+    elif target_gini is not None:
+        subset = counts.take(problem.rows[_reach(problem, target_gini, strategy, level)])
+        parameters |= {"strategy": strategy, "target_gini": target_gini}
+    else:
+        subset = counts
+        parameters |= {"strategy": "whole"}
+    return _manifest(dataset, split, subset, parameters, statistics)
+
+
+def build_control(dataset: DatasetLike, manifest: Manifest, split: str | None = None) -> Manifest:
+    """A random subset of `dataset` with the size, the seed and the floor of `manifest`."""
+    dataset = as_dataset(dataset)
+    split, counts = split or dataset.main_split, dataset.split(split).counts
+    parameters = {key: manifest.parameters[key] for key in ("level", "min_images", "seed", "benchmark")}
+    # Another stream than the subset's own, or the two would share their images more often than by chance.
+    problem = Problem.of(counts, "image", parameters["min_images"], None, parameters["seed"] + 2**64)
+    subset = counts.take(problem.rows[random_subset(problem, len(manifest.train))])
+    if len(subset) > len(manifest.train):
+        log.warning(f"The control needs {len(subset):,} images, and not {len(manifest.train):,}, to keep every class.")
+    return _manifest(dataset, split, subset, parameters | {"strategy": "control"}, {})
+
+
+def _reach(problem: Problem, target: float, strategy: str, level: Level) -> np.ndarray:
+    start = gini(problem.weights)
+    if target == start:
+        return np.ones(len(problem.rows), bool)
+    choose = STRATEGIES[strategy]
+    if 0 <= target < 1 and (target > start or strategy == "largest"):
+        kept, reached = choose(problem, target)
+        if (reached - target) * (target - start) >= 0:
+            if abs(reached - target) > TOLERANCE:
+                log.warning(
+                    f"The subset's Gini is {reached:.4f}: with so few images, one more or less moves it by over {TOLERANCE}."
+                )
+            return kept
+    ends = (
+        start if strategy == "greedy" else _furthest(problem, start, 0.0),
+        choose(problem, 1.0)[1] if strategy == "greedy" else _furthest(problem, start, 1.0),
+    )
+    advice = "--strategy largest also works downward." if target < start and strategy == "greedy" else ""
+    if target > start or strategy == "largest":
+        limits = ["--min-images"] * bool(problem.floors.max() > 1) + ["--max-removed"] * (
+            problem.max_removed < len(problem.rows)
+        )
+        advice = (
+            f"Looser {' and '.join(limits)} would widen that."
+            if limits
+            else "--strategy largest may reach further." * (strategy == "greedy")
+        )
+    raise InputError(
+        f"A Gini of {target:g} is out of reach at the {level} level. The source has {start:.4f}, and {strategy} reaches "
+        f"{math.ceil(ends[0] * 1e4) / 1e4:.4f} to {math.floor(ends[1] * 1e4) / 1e4:.4f}. {advice}".strip()
+    )
+
+
+def _furthest(problem: Problem, reached: float, missed: float) -> float:
+    """`largest` takes another path for each target, so its range is found by trying."""
+    for _ in range(8):
+        middle = round((reached + missed) / 2, 4)
+        if (largest(problem, middle, exchanges=0)[1] - middle) * (missed - reached) >= 0:
+            reached = middle
+        else:
+            missed = middle
+    return reached
+
+
+def _require_source(dataset: Dataset, counts: ClassCounts, definition: Benchmark) -> None:
+    if len(counts.names) != len(definition.image_counts):
+        raise InputError(
+            f"{dataset.path} has {len(counts.names)} classes, and the source of {definition.title} has "
+            f"{len(definition.image_counts)}. Name the {definition.source} download, with --format {definition.source} if need be."
+        )
+    if len(counts) != definition.source_images:
+        log.warning(
+            f"{dataset.path} has {len(counts):,} images, and the whole {definition.source} training split {definition.source_images:,}."
+        )
+
+
+def _aligned(wanted: Distribution, counts: ClassCounts, level: Level, origin: object) -> np.ndarray:
+    """The wanted weights in train-id order: by name, or by position where either side has numbers for names."""
+    if level not in wanted.weights:
+        raise InputError(f"{origin} has no {level} level to match. Add that column, or change --level.")
+    if len(wanted.names) != len(counts.names):
+        raise InputError(
+            f"{origin} has {len(wanted.names)} classes, and the dataset {len(counts.names)}. Give a row to each, with 0 for none."
+        )
+    theirs, ours = ([name.strip().casefold() for name in names] for names in (wanted.names, counts.names))
+    weights = wanted.weights[level].astype(np.float64)
+    position = {name: index for index, name in enumerate(theirs)}
+    if len(position) == len(ours) and position.keys() == set(ours):
+        return weights[[position[name] for name in ours]]
+    if all(map(str.isdigit, theirs)):
+        return weights[np.argsort(list(map(int, theirs)), kind="stable")]
+    if (
+        all(map(str.isdigit, ours))
+        or (2 * sum(a == b for a, b in zip(theirs, ours)) > len(ours)
+        and all(position.get(name, at) == at for at, name in enumerate(ours)))
+    ):
+        return weights
+    raise InputError(
+        f"{origin} has no row for {some(repr(n) for n in ours if n not in position)}. Use the dataset's class names."
+    )
+
+
+def _agreement(weights: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
+    same = np.equal(*(group_names(frequency_groups(own)) for own in (weights, wanted)))
+    return {
+        "distance": float(np.abs(weights - wanted).sum() / max(wanted.sum(), 1e-300)),
+        "same_group": int(same.sum()),
+        "wanted_gini": gini(wanted),
+    }
+
+
+def _manifest(
+    dataset: Dataset, split: str, subset: ClassCounts, parameters: dict[str, Any], statistics: dict[str, Any]
+) -> Manifest:
+    source, level = dataset.split(split), parameters["level"]
+    before, after = (own.distribution().summary() for own in (source, source.select(subset.ids)))
+    del before["names"], after["names"]
+    correlation = rank_correlation(source.counts.weights(level), subset.weights(level))
+    statistics = {"before": before, "after": after, "rank_correlation": correlation, **statistics}
+    return make_manifest(dataset, split, {"train": subset.ids}, parameters, statistics)
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
+    """Spearman's, with equal weights sharing a rank. Its sums are of integers, so every machine agrees on them."""
+    ranks = []
+    for weights in (first, second):
+        ascending = np.sort(weights)
+        ranks.append(np.searchsorted(ascending, weights) + np.searchsorted(ascending, weights, "right") - len(weights))
+    spread = math.sqrt(int(ranks[0] @ ranks[0]) * int(ranks[1] @ ranks[1]))
+    return int(ranks[0] @ ranks[1]) / spread if spread else None

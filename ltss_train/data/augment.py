@@ -1,0 +1,63 @@
+"""Mask2Former's augmentation: resize, crop, colour, flip and pad."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ltss_data.classes import IGNORE
+from ltss_train.data.colour import jitter_colours
+from ltss_train.settings import Settings
+
+PAD_LEVEL = 128
+
+
+class Crop(NamedTuple):
+    image: np.ndarray  # (H, W, 3) uint8
+    labels: np.ndarray  # (H, W) train ids, or IGNORE
+
+
+def resized_shape(shape: tuple[int, ...], short_side: int, long_side_cap: int) -> tuple[int, int]:
+    scale = min(short_side / min(shape), long_side_cap / max(shape))
+    return max(1, int(shape[0] * scale + 0.5)), max(1, int(shape[1] * scale + 0.5))
+
+
+def resize_and_crop(
+    picture: Image.Image, labels: np.ndarray, shape: tuple[int, int], window: tuple[range, range]
+) -> Crop:
+    """The rows and columns `window` of the sample resized to `shape`. Only that part is computed."""
+    rows, columns = window
+    down, across = labels.shape[0] / shape[0], labels.shape[1] / shape[1]
+    right, bottom = min(columns.stop * across, picture.width), min(rows.stop * down, picture.height)
+    box = columns.start * across, rows.start * down, right, bottom
+    image = picture.resize((len(columns), len(rows)), Image.Resampling.BILINEAR, box)
+    for axis, kept in enumerate(window):  # PyTorch's "nearest", whose scale is a float32
+        scale = np.float32(labels.shape[axis] / shape[axis])
+        sources = (np.arange(kept.start, kept.stop, dtype=np.float32) * scale).astype(np.intp)
+        labels = labels.take(sources, axis, mode="clip")
+    return Crop(np.asarray(image), labels)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    settings: Settings
+    flipped_ids: np.ndarray  # (C + 1,)
+
+    def __call__(self, picture: Image.Image, labels: np.ndarray, rng: np.random.Generator) -> Crop:
+        settings = self.settings
+        smallest, largest = (round(10 * scale) for scale in settings.scales)
+        short_side = int(rng.integers(smallest, largest + 1)) * settings.size // 10
+        shape = resized_shape(labels.shape, short_side, settings.max_size)
+        top, left = (int(rng.integers(max(0, side - crop) + 1)) for side, crop in zip(shape, settings.crop))
+        rows, columns = (range(at, at + min(side, crop)) for at, side, crop in zip((top, left), shape, settings.crop))
+        image, labels = resize_and_crop(picture, labels, shape, (rows, columns))
+        if settings.colour_jitter:
+            image = jitter_colours(image, rng)
+        if settings.flip and rng.random() < 0.5:
+            image = np.asarray(Image.fromarray(image).transpose(Image.Transpose.FLIP_LEFT_RIGHT))
+            labels = self.flipped_ids.take(labels[:, ::-1])
+        crop = Crop(np.full((*settings.crop, 3), PAD_LEVEL, np.uint8), np.full(settings.crop, IGNORE, labels.dtype))
+        crop.image[: len(rows), : len(columns)] = image
+        crop.labels[: len(rows), : len(columns)] = labels
+        return crop

@@ -1,0 +1,97 @@
+"""Batches. A sample depends only on the seed and its position in the stream, so a run resumes exactly."""
+
+import os
+import signal
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from ltss_data.dataset import Split
+from ltss_data.errors import InputError
+from ltss_train.data.augment import Augmentation, Crop
+from ltss_train.data.samplers import Sampler, image_stream
+from ltss_train.losses.targets import Targets, values_in
+from ltss_train.processes import Processes
+from ltss_train.settings import Settings
+
+
+class Paste(Protocol):
+    def __call__(self, crop: Crop, load: Callable[[int], Crop], rng: np.random.Generator) -> None:
+        """Changes the crop in place. `load` gives an augmented crop of any row of the counts."""
+
+    def chances(self) -> np.ndarray:
+        """(C,) about how likely each class is to be pasted into a crop."""
+
+
+class Batch(NamedTuple):
+    images: Tensor  # (B, 3, H, W) uint8
+    targets: Targets
+    seeds: list[int]  # for each image's randomness in the loss
+
+
+@dataclass(frozen=True)
+class Batches(Dataset):
+    split: Split
+    settings: Settings
+    pastes: list[Paste]
+
+    def crop(self, position: int, row: int) -> tuple[Crop, int]:
+        rng = np.random.default_rng([self.settings.seed, 1, position])
+        augment = Augmentation(self.settings, self.split.classes.flipped_ids())
+
+        def load(row: int) -> Crop:
+            return augment(*self.split.sample(self.split.ids[row]), rng)
+
+        crop = load(row)
+        for paste in self.pastes:
+            pasted = Crop(crop.image.copy(), crop.labels.copy())
+            paste(pasted, load, rng)
+            if np.count_nonzero(values_in(pasted.labels) >= 0) <= self.settings.queries:  # every target needs a query
+                crop = pasted
+        return crop, int(rng.integers(2**62))
+
+    def __getitem__(self, samples: list[tuple[int, int]]) -> Batch | InputError:
+        """An error is returned, not raised: a worker process would bury it in a traceback."""
+        try:
+            crops, seeds = zip(*(self.crop(position, row) for position, row in samples))
+        except InputError as error:
+            return error
+        images, labels = (torch.from_numpy(np.stack(part)) for part in zip(*crops))
+        return Batch(images.permute(0, 3, 1, 2), Targets.of(labels), list(seeds))
+
+    def load(self, sampler: Sampler, first_step: int, processes: Processes, workers: int) -> Generator[Batch]:
+        """This process's part of each step's batch, from `first_step` to the end of the run."""
+        size = self.settings.batch_size
+        stream = enumerate(image_stream(sampler, self.settings.seed, first_step * size), first_step * size)
+        steps = (processes.share(list(islice(stream, size))) for _ in range(first_step, self.settings.steps))
+        pin = processes.device.type == "cuda"
+        loader: DataLoader = DataLoader(
+            self,
+            None,
+            sampler=steps,
+            num_workers=workers,
+            collate_fn=_unchanged,
+            pin_memory=pin,
+            worker_init_fn=_leave_signals_to_parent,
+        )
+        for batch in loader:
+            if isinstance(batch, InputError):
+                raise batch
+            yield batch
+
+
+def _unchanged(batch: object) -> object:
+    return batch
+
+
+def _leave_signals_to_parent(worker: int) -> None:
+    """The trainer answers Ctrl-C and SIGTERM by saving, and needs its workers until then."""
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,45 @@
+"""What a run would do, worked out from the counts alone."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ltss_data.measures import frequency_groups
+from ltss_train.methods.base import Stages
+
+
+def describe(stages: Stages) -> dict[str, Any]:
+    """The figures are for whole images. A crop holds fewer classes, so they are upper bounds."""
+    settings, counts = stages.settings, stages.split.counts
+    wanted = np.bincount(counts.rows, stages.matcher.queries_per_class[counts.classes], len(counts))
+    exposures = {"baseline": _exposure(Stages.baseline(stages.split, settings)), "method": _exposure(stages)}
+    present = counts.weights() > 0
+    groups: dict[str, Any] = {}
+    for name, members in frequency_groups(counts.weights()).items():
+        own = [member for member in members if present[member]]
+        groups[name] = {"classes": len(own)} | {
+            f"{kind}_{who}": float(values[own].mean()) if own else None
+            for who, exposure in exposures.items()
+            for kind, values in zip(("seen", "matched"), exposure)
+        }
+    return {
+        "settings": msgspec.to_builtins(settings),
+        "steps": settings.steps,
+        "images": len(counts),
+        "epochs": settings.steps * settings.batch_size / len(counts),
+        "queries_per_class": stages.matcher.queries_per_class.tolist(),
+        "share_short_of_queries": float(stages.sampler.shares() @ (wanted > settings.queries)),
+        "groups": groups,
+        "names": counts.names,
+    }
+
+
+def _exposure(stages: Stages) -> tuple[np.ndarray, np.ndarray]:
+    """(C,) twice: the samples that would hold each class over the run, and the queries matched to it."""
+    counts = stages.split.counts
+    missed = 1 - np.bincount(counts.classes, stages.sampler.shares()[counts.rows], len(counts.names))
+    for paste in stages.pastes:
+        missed *= 1 - paste.chances()
+    seen = (1 - missed) * stages.settings.steps * stages.settings.batch_size
+    return seen, seen * stages.matcher.queries_per_class

@@ -1,0 +1,1 @@
+"""Mask2Former checkpoints to and from `transformers`, which is never imported."""

@@ -1,0 +1,101 @@
+"""Writing and reading the folders that `from_pretrained` loads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ltss_data.errors import InputError, some
+from ltss_data.files import atomic, read_json, require_new, write_json
+from ltss_data.run import Run
+from ltss_train.checkpoints import load_model, read_tensors, settings_of
+from ltss_train.interop.configs import their_config
+from ltss_train.interop.names import their_parts
+from ltss_train.settings import Settings
+
+
+def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "last") -> None:
+    run = Run.of(run)
+    require_new(Path(out))
+    write_transformers(load_model(run, weights)[0], settings_of(run), run.record.classes.names, Path(out))
+
+
+def write_transformers(model: Any, settings: Settings, names: list[str], out: Path) -> None:
+    if settings.model != "mask2former" or settings.head not in ("linear", "scaled"):
+        raise InputError(
+            f"Only a Mask2Former with a linear class head can be exported, and this is a {settings.model} with the {settings.head} head."
+        )
+    network = model.backbone.network
+    config = their_config(
+        settings, names, [index % len(network.feature_info) for index in network.feature_info.out_indices]
+    )
+    family, state = config["backbone_config"]["model_type"], model.state_dict()
+    if "class_head.scale" in state:
+        state["class_head.weight"] = state["class_head.weight"] * state.pop("class_head.scale")[:, None]
+    tensors = {
+        name: (torch.cat(parts) if len(parts) > 1 else parts[0].clone()).contiguous()
+        for name, parts in their_parts(state, family).items()
+    }
+    tensors["criterion.empty_weight"] = torch.tensor([1.0] * len(names) + [settings.no_object_weight])
+    processor = {
+        "image_processor_type": "Mask2FormerImageProcessor",
+        "size": {"shortest_edge": settings.size, "longest_edge": settings.max_size},
+        "image_mean": network.pretrained_cfg["mean"],
+        "image_std": network.pretrained_cfg["std"],
+        "ignore_index": 255 if len(names) < 256 else 65535,
+        "num_labels": len(names),
+    }
+    with atomic(out) as folder:
+        write_json(folder / "config.json", config)
+        write_json(folder / "preprocessor_config.json", processor)
+        (folder / "model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A folder, or a name on the Hugging Face hub."""
+
+    name: str
+
+    def file(self, name: str) -> Path:
+        if Path(self.name).exists():
+            if not (Path(self.name) / name).is_file():
+                raise InputError(f"{self.name} is neither a run nor a transformers checkpoint with a {name}.")
+            return Path(self.name) / name
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.name, name))
+        except Exception as error:  # the hub and the network each have their own types
+            raise InputError(
+                f"--init {self.name}: no such folder, and the hub gave no {name} for it ({type(error).__name__}). "
+                "Check the name, or download the checkpoint and pass its folder."
+            ) from error
+
+    def config(self) -> dict[str, Any]:
+        return read_json(self.file("config.json"), dict)
+
+    def class_names(self) -> list[str]:
+        labels = self.config().get("id2label", {})
+        return [labels[key] for key in sorted(labels, key=int)]
+
+    def load_into(self, state: dict[str, Tensor]) -> None:
+        """Overwrites the tensors of a model's state in place."""
+        theirs = {
+            name.replace("encoder.swin.", "encoder."): tensor
+            for name, tensor in read_tensors(self.file("model.safetensors"))[0].items()
+        }
+        parts = their_parts(state, self.config()["backbone_config"]["model_type"])
+        parts = {name: own for name, own in parts.items() if not name.endswith("num_batches_tracked")}
+        if unfit := [
+            name for name, own in parts.items() if name not in theirs or theirs[name].shape != torch.cat(own).shape
+        ]:
+            raise InputError(
+                f"{self.name} does not fit this model: {some(unfit, 2)}. Leave the architecture's settings to --init."
+            )
+        for name, own in parts.items():
+            for part, values in zip(own, theirs[name].chunk(len(own))):
+                part.copy_(values)

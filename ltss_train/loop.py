@@ -1,0 +1,133 @@
+"""The training loop."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+
+import numpy as np
+
+from ltss_data.dataset import Split
+from ltss_data.errors import InputError
+from ltss_data.files import write_json
+from ltss_data.parallel import available_cores
+from ltss_data.progress import log, track
+from ltss_data.run import CHECKPOINT_FILE, Run
+from ltss_data.scoring.evaluation import Evaluation
+from ltss_train.checkpoints import save_checkpoint, write_tensors
+from ltss_train.data.loader import Batches
+from ltss_train.inference import Predictor
+from ltss_train.journal import Journal, Progress
+from ltss_train.methods.base import Stages
+from ltss_train.optimiser import lr_factor
+from ltss_train.step import Learner
+
+MAX_SKIPPED_IN_A_ROW = 10
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the run, after it was saved."""
+
+    def __init__(self, run: Run, step: int, signal_number: int) -> None:
+        super().__init__(f"Stopped and saved at step {step:,}. Continue with: ltss train --resume {run.folder}")
+        self.exit_code = 128 + signal_number
+
+
+def fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Split | None) -> None:
+    """From `progress.step` to the end. A run is finished once it has last weights and no checkpoint."""
+    settings, processes = learner.settings, learner.processes
+    val = val if settings.eval_every else None
+    batches = Batches(stages.split, settings, stages.pastes).load(
+        stages.sampler, progress.step, processes, _workers(learner)
+    )
+    with closing(batches), closing(Journal(run, progress, processes)) as journal:
+        with _held_signals() as signals, track("Training", settings.steps, progress.step) as advance:
+            for batch in batches:
+                totals = learner.totals(batch)
+                journal.add(learner.step(progress.step, batch, totals), totals)
+                advance()
+                step, last = progress.step, progress.step == settings.steps
+                stop = bool(processes.sum(np.array([len(signals)]))[0])
+                validate = val is not None and step % settings.eval_every == 0 and not last
+                save = validate or step % settings.save_every == 0
+                if save or stop or last or step % settings.log_every == 0 or step == 1:
+                    record = journal.flush(settings.lr * lr_factor(step - 1, settings), settings.batch_size)
+                    advance(0, f"loss {record['loss'] or np.nan:.2f} · {record['images_per_second']:.1f} images/s")
+                    _require_finite(run, progress, settings.steps)
+                if stop or last or (save and not progress.skipped_in_a_row):
+                    _save(run, learner, progress)
+                if stop:
+                    processes.gather(None)  # torchrun ends all processes once one has left
+                    raise Stopped(run, step, signals[0] if signals else signal.SIGTERM)
+                if val is not None and validate:
+                    _validate(run, learner, val, journal)
+        _save_weights(run, learner, progress)
+        if val is not None:
+            _validate(run, learner, val, journal)
+    if processes.is_first:
+        (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+    processes.gather(None)
+
+
+def _save(run: Run, learner: Learner, progress: Progress) -> None:
+    if learner.processes.is_first:
+        save_checkpoint(run.folder / CHECKPOINT_FILE, learner, asdict(progress))
+    _save_weights(run, learner, progress)
+
+
+def _save_weights(run: Run, learner: Learner, progress: Progress) -> None:
+    if learner.processes.is_first:
+        write_tensors(run.folder / "last.safetensors", learner.model.state_dict(), {"step": progress.step})
+        write_json(run.folder / "progress.json", progress)
+
+
+def _validate(run: Run, learner: Learner, val: Split, journal: Journal) -> None:
+    step, weights = journal.progress.step, learner.split.counts.distribution().weights
+    (confusion,) = Predictor(learner.model, learner.settings, val.classes).confusions(val, learner.processes, [None])
+    scores = Evaluation(confusion, val.classes.names, weights, resamples=0).scores()
+    groups = {f"{level}_{name}": score for level in scores["groups"] for name, score in scores[level].items()}
+    earlier = [record["miou"] or 0 for record in run.metrics() if record["kind"] == "val" and record["step"] < step]
+    if learner.processes.is_first and (scores["miou"] or 0) > max(earlier, default=-1):
+        write_tensors(run.folder / "best.safetensors", learner.model.state_dict(), {"step": step})
+    journal.lap()
+    journal.write({"miou": scores["miou"], **groups}, "val")
+    log.info(f"Step {step:,}: val mIoU {scores['miou'] or 0:.1f}")
+
+
+def _require_finite(run: Run, progress: Progress, steps: int) -> None:
+    if progress.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, steps):
+        raise InputError(
+            f"{run.folder}: the loss was not finite for {progress.skipped_in_a_row} steps in a row, up to step "
+            f"{progress.step:,}. The last good checkpoint is intact. Resume with --precision fp32, or start again with a lower --lr."
+        )
+
+
+def _workers(learner: Learner) -> int:
+    """On a CPU the step needs every core, and loading is a small part of it."""
+    if learner.settings.workers is not None:
+        return learner.settings.workers
+    cores = available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(12, cores - 1) if learner.device.type == "cuda" else cores // 8
+
+
+@contextmanager
+def _held_signals() -> Iterator[list[int]]:
+    """Collects SIGINT and SIGTERM, so that the step can end and be saved. A second Ctrl-C interrupts at once."""
+    received: list[int] = []
+
+    def hold(number: int, frame: object) -> None:
+        if (
+            number == signal.SIGINT and number in received and "WORLD_SIZE" not in os.environ
+        ):  # torchrun repeats signals
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, hold) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,53 @@
+"""The class loss that every long-tail loss is a change to."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ltss_train.losses.noise import Noise
+from ltss_train.losses.targets import Totals
+
+
+class ClassLoss(nn.Module):
+    """Σ w·CE / Σ w, where no-object weighs 0.1, summed over the L predictions."""
+
+    weights: Tensor
+
+    def __init__(self, classes: int, no_object_weight: float | None = 0.1) -> None:
+        """Without a no-object weight the logits have C columns, as a per-pixel model's do."""
+        super().__init__()
+        self.classes = classes
+        no_object = [] if no_object_weight is None else [no_object_weight]
+        self.register_buffer("weights", torch.tensor([1.0] * classes + no_object), persistent=False)
+
+    def keep_per_class(self, name: str, values: np.ndarray) -> None:
+        """As a buffer with one entry for each logit: no-object gets 0."""
+        self.register_buffer(name, torch.zeros_like(self.weights), persistent=False)
+        self.get_buffer(name)[: self.classes] = torch.from_numpy(values)
+
+    def forward(
+        self, logits: Tensor, labels: Tensor, totals: Totals | None = None, noise: Noise | None = None
+    ) -> Tensor:
+        """logits (L, B, Q, C + 1) and labels (L, B, Q), C for no object. `totals` is for a batch that is one of several."""
+        noise = noise or Noise.fresh(logits.shape[1], logits.device)
+        losses = self.per_query(logits.float(), labels, noise) * self.weights[labels]
+        return losses.sum() / (self.label_counts(labels, totals)[: len(self.weights)] @ self.weights).clamp(min=1e-12)
+
+    def per_query(self, logits: Tensor, labels: Tensor, noise: Noise) -> Tensor:
+        return cross_entropy(logits, labels)
+
+    def advance(self, totals: Totals, predictions: int) -> None:
+        """Called after each optimiser step, for a loss that keeps counts."""
+
+    def label_counts(self, labels: Tensor, totals: Totals | None) -> Tensor:
+        """(C + 1,) queries with each label, in one prediction of the whole batch."""
+        if totals is None:
+            return labels[0].flatten().bincount(minlength=self.classes + 1).float()
+        counts = torch.tensor([*totals.matches.tolist(), totals.queries - totals.matches.sum()], dtype=torch.float32)
+        return counts.to(labels.device, non_blocking=True)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """(..., K) and (...) → (...)"""
+    return F.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none").view_as(labels)

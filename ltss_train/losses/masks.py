@@ -1,0 +1,50 @@
+"""The point-sampled mask losses of N matched pairs, at P points each."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ltss_data.classes import IGNORE
+from ltss_train.ops.points import corners, sample_maps
+
+OVERSAMPLING = 3
+UNCERTAIN_SHARE = 0.75
+
+
+def draws_for(points: int) -> int:
+    """How many uniform points `choose_points` needs."""
+    return OVERSAMPLING * points + points - int(UNCERTAIN_SHARE * points)
+
+
+@torch.no_grad()
+def choose_points(masks: Tensor, draws: Tensor, points: int, label_maps: Tensor | None, images: Tensor) -> Tensor:
+    """(N, P, 2): the candidates whose logits are nearest to 0, and some uniform points.
+
+    With `label_maps`, ignored pixels come last: nothing trains them, so they would stay uncertain and take every point.
+    """
+    candidates, uniform = draws[:, : OVERSAMPLING * points], draws[:, OVERSAMPLING * points :]
+    certainty = sample_maps(masks[:, None], candidates)[:, 0].abs()
+    if label_maps is not None:
+        height, width = label_maps.shape[1:]
+        rows, columns = (
+            (candidates[..., axis] * size).long().clamp(max=size - 1) for axis, size in ((1, height), (0, width))
+        )
+        certainty.masked_fill_(label_maps[images[:, None], rows, columns] == IGNORE, torch.inf)
+    chosen = certainty.topk(points - uniform.shape[1], largest=False, sorted=False).indices
+    return torch.cat([candidates.gather(1, chosen[..., None].expand(-1, -1, 2)), uniform], dim=1)
+
+
+def sample_truth(label_maps: Tensor, images: Tensor, classes: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, P) twice: how much of each point is the pair's class, and how much of it is not ignored."""
+    height, width = label_maps.shape[1:]
+    pixels, shares = corners(points, height, width)
+    labels = label_maps.take(pixels + images[:, None] * (height * width))
+    return (shares * (labels == classes[:, None])).sum(0), 1 - (shares * (labels == IGNORE)).sum(0)
+
+
+def mask_losses(logits: Tensor, truth: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    """(N,) binary cross-entropy and dice loss. With `known` all ones these are Mask2Former's."""
+    cross_entropy = (known * F.softplus(logits) - logits * truth).sum(1) / known.sum(1).clamp(min=1)
+    probabilities = logits.sigmoid()
+    dice = 1 - (2 * (probabilities * truth).sum(1) + 1) / ((probabilities * known).sum(1) + truth.sum(1) + 1)
+    return cross_entropy, dice

@@ -1,0 +1,73 @@
+"""The long-tail methods."""
+
+from itertools import combinations
+
+import msgspec
+from msgspec.structs import replace
+
+from ltss_data.config_files import convert
+from ltss_data.dataset import Split
+from ltss_data.errors import InputError, unknown
+from ltss_train.methods.balanced_softmax import BalancedSoftmax
+from ltss_train.methods.base import Method, Stages
+from ltss_train.methods.cas import ClassAwareSampling
+from ltss_train.methods.class_balanced import ClassBalanced
+from ltss_train.methods.copy_paste import CopyPaste
+from ltss_train.methods.decoupled import ClassifierRetraining, LearnableScaling, TauNormalisation
+from ltss_train.methods.eql import Equalisation
+from ltss_train.methods.fm import FrequencyBasedMatcher
+from ltss_train.methods.focal import Focal
+from ltss_train.methods.ldam import Ldam
+from ltss_train.methods.rfs import RepeatFactorSampling
+from ltss_train.methods.seesaw import Seesaw
+from ltss_train.methods.x_paste import XPaste
+from ltss_train.settings import Settings
+
+# They apply in this order.
+METHODS: dict[str, type[Method]] = {
+    "fm": FrequencyBasedMatcher,
+    "rfs": RepeatFactorSampling,
+    "cas": ClassAwareSampling,
+    "copy-paste": CopyPaste,
+    "x-paste": XPaste,
+    "seesaw": Seesaw,
+    "focal": Focal,
+    "eql": Equalisation,
+    "balanced-softmax": BalancedSoftmax,
+    "ldam": Ldam,
+    "class-balanced": ClassBalanced,
+    "crt": ClassifierRetraining,
+    "lws": LearnableScaling,
+    "tau-norm": TauNormalisation,
+}
+
+
+def parse_method_names(text: object) -> list[str]:
+    """From "fm,rfs" or a list, in the table's order."""
+    parts = text if isinstance(text, list | tuple) else str(text).replace("+", ",").split(",")
+    names = {str(part).strip().lower().replace("_", "-") for part in parts} - {"", "baseline"}
+    for name in names - METHODS.keys():
+        raise unknown("method", name, ["baseline", *METHODS])
+    ordered = [name for name in METHODS if name in names]
+    if "tau-norm" in names and len(names) > 1:
+        raise InputError(
+            "tau-norm trains nothing, so no other method could act. Use it alone, on a run that had the others."
+        )
+    for first, second in combinations(ordered, 2):
+        if shared := [stage for stage in METHODS[first].changes if stage in METHODS[second].changes]:
+            raise InputError(f"{first} and {second} cannot be combined: each replaces the {shared[0]}. Choose one.")
+    return ordered
+
+
+def build_stages(split: Split, settings: Settings) -> Stages:
+    """Its settings hold every method's resolved values."""
+    methods = {
+        name: convert(options, METHODS[name], f"Method {name}").resolved(split.counts)
+        for name, options in settings.methods.items()
+    }
+    head = next((method.head for method in methods.values() if method.head), settings.head)
+    resolved = {name: msgspec.to_builtins(method) for name, method in methods.items()}
+    stages = Stages.baseline(split, replace(settings, methods=resolved, head=head))
+    for method in methods.values():
+        method.apply(stages)
+    return stages

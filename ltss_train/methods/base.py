@@ -1,0 +1,64 @@
+"""A method changes one stage of training. The loop sees the stages and never a method's name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import msgspec
+import numpy as np
+from torch import nn
+
+from ltss_data.counts import ClassCounts
+from ltss_data.dataset import Split
+from ltss_data.progress import log
+from ltss_train.data.loader import Paste
+from ltss_train.data.samplers import RepeatSampler, Sampler
+from ltss_train.losses.classes import ClassLoss
+from ltss_train.losses.matcher import Matcher
+from ltss_train.settings import Settings
+
+
+@dataclass
+class Stages:
+    split: Split
+    settings: Settings
+    sampler: Sampler
+    matcher: Matcher
+    class_loss: ClassLoss
+    pastes: list[Paste] = field(default_factory=list)
+    prepare_model: Callable[[nn.Module], None] = lambda model: None  # once its first weights are loaded
+
+    @property
+    def no_object_weight(self) -> float | None:
+        return self.settings.no_object_weight
+
+    def class_sizes(self) -> np.ndarray:
+        """(C,) the n of the class losses."""
+        return self.split.counts.weights("image").astype(float)
+
+    @classmethod
+    def baseline(cls, split: Split, settings: Settings) -> "Stages":
+        classes = len(split.classes)
+        sampler = RepeatSampler(np.ones(len(split.ids)))
+        return cls(
+            split, settings, sampler, Matcher(np.ones(classes, int)), ClassLoss(classes, settings.no_object_weight)
+        )
+
+
+class Method(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A subclass's fields are its settings."""
+
+    changes: ClassVar[tuple[str, ...]]  # two methods that change the same stage cannot be combined
+    head: ClassVar[str | None] = None  # the class head that it needs
+    second_stage: ClassVar[bool] = False  # whether it works on a finished run
+
+    def resolved(self, counts: ClassCounts) -> Self:
+        """With the defaults that depend on the data filled in."""
+        return self
+
+    def apply(self, stages: Stages) -> None:
+        raise NotImplementedError
+
+
+def no_effect(name: str, reason: str) -> None:
+    log.warning(f"{name} has no effect: {reason}.")

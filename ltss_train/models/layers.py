@@ -1,0 +1,92 @@
+"""Parts that several models share."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@lru_cache(maxsize=32)
+def sine_positions(height: int, width: int, channels: int, device: torch.device) -> Tensor:
+    """(H·W, channels): the code of the row, then that of the column."""
+    with torch.inference_mode(False):  # training may use what scoring cached
+        rows, columns = (2 * math.pi * torch.arange(1, n + 1, device=device) / (n + 1e-6) for n in (height, width))
+        return sine_code(torch.cartesian_prod(rows, columns), channels // 2)
+
+
+def sine_code(angles: Tensor, channels: int) -> Tensor:
+    """(..., K) → (..., K·channels), sine and cosine in turn."""
+    phases = angles[..., None] / 10000 ** (torch.arange(0, channels, 2, device=angles.device) / channels)
+    return torch.stack([phases.sin(), phases.cos()], dim=-1).flatten(-3)
+
+
+def tokens_of(feature_map: Tensor) -> Tensor:
+    """(B, D, H, W) → (B, H·W, D); a view, if the map is channels-last."""
+    return feature_map.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def map_of(tokens: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return tokens.unflatten(1, shape).permute(0, 3, 1, 2)
+
+
+def resize(feature_map: Tensor, size: tuple[int, ...]) -> Tensor:
+    return F.interpolate(feature_map, size, mode="bilinear", align_corners=False)
+
+
+def xavier(layer: nn.Linear | nn.Conv2d, gain: float = 1, zero_bias: bool = True) -> nn.Module:
+    nn.init.xavier_uniform_(layer.weight, gain)
+    if zero_bias and layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def caffe_conv(inputs: int, outputs: int, kernel: int, bias: bool = True) -> nn.Conv2d:
+    """Weights from U(±√(3 / fan_in)), and a zero bias."""
+    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=bias)
+    nn.init.kaiming_uniform_(layer.weight, a=1)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    layers = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), activation())]
+    return nn.Sequential(*layers[:-1])
+
+
+class FeedForward(nn.Module):
+    """Post-norm: LN(x + FFN(x))."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.expand = xavier(nn.Linear(width, hidden), zero_bias=False)
+        self.reduce = xavier(nn.Linear(hidden, width), zero_bias=False)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        hidden = self.expand(tokens.flatten(0, 1)).relu_()
+        return self.norm(tokens + self.reduce(hidden).view_as(tokens))
+
+
+class Attention(nn.Module):
+    """Post-norm: LN(x + attention(x + positions, keys, values))."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        # The gain gives the three the bounds of one Xavier matrix of 3·width × width.
+        self.query, self.key, self.value = (xavier(nn.Linear(width, width), gain=0.5**0.5) for _ in range(3))
+        self.output = xavier(nn.Linear(width, width))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(
+        self, tokens: Tensor, positions: Tensor, keys: Tensor, values: Tensor, allowed: Tensor | None = None
+    ) -> Tensor:
+        """tokens (B, Q, D), keys and values (B, S, D), allowed (B or 1, Q, S)"""
+        projected = self.query(tokens + positions), self.key(keys), self.value(values)
+        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in projected)
+        mixed = F.scaled_dot_product_attention(query, key, value, None if allowed is None else allowed[:, None])
+        return self.norm(tokens + self.output(mixed.transpose(1, 2).flatten(2)))

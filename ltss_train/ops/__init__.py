@@ -1,0 +1,1 @@
+"""Tensor operations that have a plain version and a fused one."""

@@ -1,0 +1,146 @@
+"""Presets, and the order in which settings apply: the preset, then a TOML file, then flags."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ltss_data.benchmarks import benchmark_names, load_benchmark
+from ltss_data.config_files import convert, read_toml
+from ltss_data.counts import ClassCounts
+from ltss_data.errors import InputError, some, unknown
+from ltss_data.progress import log
+from ltss_data.run import RESUMABLE
+from ltss_train.methods import METHODS, parse_method_names
+from ltss_train.settings import Settings
+
+_SMALL = {
+    "backbone": "resnet18.a1_in1k",
+    "frozen_norm": False,
+    "width": 128,
+    "heads": 4,
+    "encoder_layers": 2,
+    "encoder_ffn": 256,
+    "decoder_layers": 3,
+    "decoder_ffn": 512,
+    "queries": 50,
+    "size": 192,
+    "max_size": 768,
+    "scales": (1.0, 1.0),
+    "colour_jitter": False,
+    "points": 2048,
+    "steps": 4000,
+    "epochs": None,
+    "batch_size": 4,
+    "lr": 6e-4,
+    "backbone_lr_factor": 1.0,
+    "warmup_steps": 50,
+    "eval_every": 2000,
+    "save_every": 250,
+}
+_TINY = _SMALL | {
+    "backbone": "test_resnet",
+    "backbone_weights": "none",
+    "width": 64,
+    "encoder_layers": 1,
+    "encoder_ffn": 128,
+    "decoder_ffn": 128,
+    "queries": 24,
+    "size": 96,
+    "max_size": 384,
+    "points": 512,
+    "steps": 1500,
+    "lr": 2e-3,
+    "eval_every": 0,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "standard": {},
+    "paper": {"ignored_as_negative": True},
+    "small": _SMALL,
+    "tiny": _TINY,
+}
+_SWIN_LARGE = {"size": 640, "max_size": 2560, "crop": (640, 640)}
+
+
+def read_config(config: str | Path | None) -> dict[str, Any]:
+    """A TOML file, or the published settings of a benchmark. Keys may be spelt like flags."""
+    if config is None:
+        return {}
+    if not Path(config).exists() and str(config) in benchmark_names():
+        return load_benchmark(str(config)).training
+    values = read_toml(Path(config))
+    return {
+        key.replace("_", "-") if key.replace("_", "-") in METHODS else key.replace("-", "_"): value
+        for key, value in values.items()
+    }
+
+
+def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The settings, and each method's own. Later layers win."""
+    chosen: dict[str, Any] = {}
+    options: dict[str, dict[str, Any]] = {}
+    for layer in layers:
+        if "steps" in layer and "epochs" in layer:
+            raise InputError("Give `steps` or `epochs`, not both.")
+        for key, value in layer.items():
+            if key in METHODS and isinstance(value, dict):
+                options[key] = options.get(key, {}) | value
+            elif key == "method" or (key in Settings.__struct_fields__ and key != "methods"):
+                chosen.pop({"steps": "epochs", "epochs": "steps"}.get(key, key), None)
+                chosen[key] = (value, value) if key == "crop" and isinstance(value, int) else value
+            else:
+                raise unknown("setting", key, sorted({*Settings.__struct_fields__, "method", *METHODS} - {"methods"}))
+    return chosen, options
+
+
+def resumed_settings(saved: Settings, *layers: Mapping[str, Any]) -> Settings:
+    chosen, options = _merge(layers)
+    names = parse_method_names(chosen.pop("method", list(saved.methods)))
+    methods = {name: saved.methods.get(name, {}) | options.get(name, {}) for name in names}
+    if chosen.get("init") and str(Path(chosen["init"]).resolve()) == saved.init:
+        del chosen["init"]
+    settings = convert(msgspec.to_builtins(saved) | chosen | {"methods": methods}, Settings, "Settings")
+    changed = [key for key in Settings.__struct_fields__ if getattr(settings, key) != getattr(saved, key)]
+    if fixed := [key for key in changed if key not in RESUMABLE]:
+        raise InputError(f"{some(fixed)} cannot change on --resume. Start a new run from this one with --init.")
+    return settings
+
+
+def resolve_settings(counts: ClassCounts, default_preset: str, *layers: Mapping[str, Any]) -> Settings:
+    """A layer holds settings, `method`, and a table of settings under any method's name."""
+    chosen, options = _merge(layers)
+    if "steps" in chosen or "epochs" in chosen:
+        chosen = {"steps": 0, "epochs": None} | chosen
+    names = parse_method_names(chosen.pop("method", "baseline"))
+    for name in options.keys() - names:
+        log.warning(f"The settings of {name} have no effect, as it is not among the methods.")
+    preset = chosen.setdefault("preset", default_preset)
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise unknown("preset", str(preset), PRESETS)
+
+    settings = convert(PRESETS[preset] | chosen, Settings, "Settings")
+    derived = {key: value for key, value in _derived(settings, counts).items() if key not in chosen}
+    settings = msgspec.structs.replace(settings, **derived)
+    steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)
+    if not steps:
+        raise InputError("Settings: `steps` must be at least 1.")
+    return msgspec.structs.replace(settings, steps=steps, methods={name: options.get(name, {}) for name in names})
+
+
+def _derived(settings: Settings, counts: ClassCounts) -> dict[str, Any]:
+    """What follows from the backbone and the data, unless the user says otherwise."""
+    derived: dict[str, Any] = {}
+    if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
+        derived |= {"frozen_norm": False, "backbone_lr_factor": 1.0}
+    if settings.preset in ("standard", "paper"):
+        derived |= {"drop_path": 0.3} if settings.backbone.startswith("swin") else {}
+        derived |= _SWIN_LARGE if settings.backbone.startswith("swin_large") else {}
+    elif counts.sizes is not None:
+        # Most of a typical image, so that little of a small budget is spent on padding.
+        aspect = float(np.median(counts.sizes[:, 0] / counts.sizes[:, 1]).clip(0.5, 2))
+        sides = (settings.size * max(1, ratio) for ratio in (aspect, 1 / aspect))
+        derived["crop"] = tuple(32 * max(1, round(0.88 * side / 32)) for side in sides)
+    return derived

@@ -1,0 +1,94 @@
+"""The device, and this process's place among those that torchrun started."""
+
+import atexit
+import os
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from ltss_data.errors import InputError
+
+T = TypeVar("T")
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", name):
+        raise InputError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
+    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+    if device.type == "cuda" and device.index >= torch.cuda.device_count():
+        raise InputError(
+            f"Device {device} is not available: torch sees {torch.cuda.device_count()} GPUs. Pass --device cpu."
+        )
+    return device
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager:
+    enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
+    return torch.autocast(device.type, torch.bfloat16, enabled)
+
+
+@dataclass(frozen=True)
+class Processes:
+    """Its collectives run on the host, so they never wait for a device."""
+
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+    group: Any = None
+
+    @classmethod
+    def join(cls, device_name: str = "auto") -> "Processes":
+        device = pick_device(device_name)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls(device)
+        patience = timedelta(hours=2)  # the others wait while the first scans
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=patience)
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        return cls(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=patience))
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: list[T]) -> list[T]:
+        """This process's items. Shares may differ in length, so that nothing is repeated."""
+        return items[self.rank :: self.count]
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        if self.count > 1:
+            dist.all_reduce(torch.from_numpy(values), group=self.group)
+        return values
+
+    def gather(self, item: T) -> list[T]:
+        """Every process's item, in every process."""
+        items = [item] * self.count
+        if self.count > 1:
+            dist.all_gather_object(items, item, group=self.group)
+        return items
+
+    @contextmanager
+    def first_goes_first(self) -> Iterator[None]:
+        """For work that fills a cache."""
+        if not self.is_first:
+            self.gather(None)
+        yield
+        if self.is_first:
+            self.gather(None)

@@ -1,0 +1,130 @@
+"""One optimiser step, the same whether its batch is whole, accumulated or spread over processes."""
+
+import ctypes
+import platform
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ltss_data.errors import InputError
+from ltss_data.progress import log
+from ltss_train.data.loader import Batch
+from ltss_train.losses.criterion import QueryCriterion
+from ltss_train.losses.matcher import TermWeights
+from ltss_train.losses.noise import Noise
+from ltss_train.losses.targets import Totals
+from ltss_train.methods.base import Stages
+from ltss_train.optimiser import build_optimiser, lr_factor
+from ltss_train.processes import Processes, autocast
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor's memory to the system, and a step would fault it all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # mallopt(3)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
+
+
+class Learner:
+    """A model with its loss and optimiser."""
+
+    def __init__(self, model: nn.Module, stages: Stages, processes: Processes) -> None:
+        self.settings = settings = stages.settings
+        self.split, self.processes, self.device = stages.split, processes, processes.device
+        self.model = model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.criterion = QueryCriterion(
+            stages.matcher,
+            stages.class_loss,
+            TermWeights(settings.class_weight, settings.mask_weight, settings.dice_weight),
+            settings.points,
+            settings.ignored_as_negative,
+            settings.mask_normaliser == "matches",
+        ).to(self.device)
+        self.optimiser = build_optimiser(model, settings)
+        self.parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+        self.micro_batch = settings.micro_batch or -(-settings.batch_size // processes.count)
+        self.replica = DistributedDataParallel(model, gradient_as_bucket_view=True) if processes.count > 1 else model
+        if self.device.type == "cpu":
+            keep_freed_memory()
+
+    def totals(self, batch: Batch) -> Totals:
+        own = self.criterion.totals(batch.targets, self.settings.queries)
+        summed = self.processes.sum(np.concatenate([[own.queries], own.targets, own.matches]))
+        return Totals(int(summed[0]), *np.split(summed[1:], 2))
+
+    def step(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
+        """This process's part of each loss term, and `skipped`: 1 if a non-finite value left everything as it was.
+
+        The results stay on the device, so that the host never waits for the backward pass.
+        """
+        # The norm statistics and the loss's counts change outside the optimiser, and a skipped step must undo that.
+        state = [
+            *self.criterion.buffers(),
+            *(b for m in self.model.modules() if _tracks_statistics(m) for b in m.buffers()),
+        ]
+        before = [buffer.clone() for buffer in state]
+        terms = self.gradients(index, batch, totals)
+        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
+        skipped = ~norm.isfinite()
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["base_lr"] * lr_factor(index, self.settings)
+        # As with GradScaler, the fused optimiser divides by `grad_scale` and does nothing if `found_inf` is 1.
+        vars(self.optimiser).update(
+            grad_scale=((norm + 1e-6) / self.settings.clip_norm).clamp(min=1), found_inf=skipped.float()
+        )
+        self.optimiser.step()
+        self.criterion.class_loss.advance(totals, self.predictions)
+        for buffer, old in zip(state, before):
+            torch.where(skipped, old, buffer, out=buffer)
+        return terms | {"skipped": skipped.float()}
+
+    def gradients(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
+        """Fills in the gradients. Where memory runs short, it takes fewer images at a time."""
+        while True:
+            try:
+                return self._accumulate(index, batch, totals)
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                    raise
+            if self.micro_batch == 1 or self.settings.micro_batch or self.processes.count > 1:
+                fix = (
+                    f"Pass --micro-batch {self.micro_batch // 2}"
+                    if self.micro_batch > 1
+                    else "Lower `crop`, or choose a smaller backbone"
+                )
+                raise InputError(f"Out of memory on {self.device} with {self.micro_batch} images at a time. {fix}.")
+            self.micro_batch = -(-self.micro_batch // 2)
+            log.warning(f"Out of memory: accumulating each batch from {self.micro_batch} images at a time.")
+
+    def _accumulate(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
+        self.optimiser.zero_grad()
+        seed = int(np.random.default_rng([self.settings.seed, 2, index, self.processes.rank]).integers(2**62))
+        seed_generators(seed, self.device)  # for dropout and stochastic depth
+        sums: dict[str, Tensor] = {}
+        for start in range(0, len(batch.images), self.micro_batch):
+            part = slice(start, start + self.micro_batch)
+            more_follow = part.stop < len(batch.images) and isinstance(self.replica, DistributedDataParallel)
+            with self.replica.no_sync() if more_follow else nullcontext():  # type: ignore[operator]
+                with autocast(self.device, self.settings.precision):
+                    output = self.replica(batch.images[part].to(self.device, non_blocking=True))
+                noise = Noise(batch.seeds[part], self.device)
+                terms = self.criterion(output, batch.targets[part].to(self.device), totals, noise)
+                (sum(terms.values()) * self.processes.count).backward()  # the processes' gradients are averaged
+            self.predictions = len(output.class_logits)
+            sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
+        return sums
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator).manual_seed(
+        seed
+    )
+
+
+def _tracks_statistics(module: nn.Module) -> bool:
+    return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training

@@ -1,0 +1,180 @@
+"""Starting and resuming runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+from ltss_data.dataset import Dataset, Split
+from ltss_data.errors import InputError, plural
+from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.progress import log
+from ltss_data.run import CHECKPOINT_FILE, Run
+from ltss_data.workspace import Workspace
+from ltss_train.checkpoints import empty_model, load_checkpoint, settings_of
+from ltss_train.journal import Progress
+from ltss_train.loop import fit
+from ltss_train.methods import build_stages, parse_method_names
+from ltss_train.methods.base import Stages, no_effect
+from ltss_train.models import build_model
+from ltss_train.presets import read_config, resolve_settings, resumed_settings
+from ltss_train.processes import Processes
+from ltss_train.settings import Settings
+from ltss_train.step import Learner
+from ltss_train.warm_start import inherited_settings, load_initial_weights
+
+
+def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | None = None, **settings: Any) -> Stages:
+    """The resolved settings and the stages of a run, without building a model. Raises if it could not train."""
+    data = as_dataset(dataset).split(split)
+    layers = [read_config(config), settings]
+    given = layers[0] | layers[1]
+    if (init := given.get("init")) is not None and Path(str(init)).exists():
+        layers.append({"init": str(Path(str(init)).resolve())})
+    layers.insert(0, inherited_settings(init and str(init), parse_method_names(given.get("method", ""))))
+    device = str(given.get("device", "auto"))
+    default_preset = (
+        "standard" if device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()) else "small"
+    )
+    if not len(data.counts.classes):
+        raise InputError(f"{data.origin}: no mask holds a class, so there is nothing to learn.")
+    stages = build_stages(data, resolve_settings(data.counts, default_preset, *layers))
+    per_image = np.diff(data.counts.offsets)
+    if per_image.max() > stages.settings.queries:
+        raise InputError(
+            f"{data.origin}: image {data.ids[per_image.argmax()]} has {per_image.max()} classes, and the model only "
+            f"{stages.settings.queries} queries. Pass --set queries={per_image.max()} or more."
+        )
+    _note_idle_settings(stages.settings, given)
+    return stages
+
+
+def train(
+    dataset: DatasetLike,
+    *,
+    split: str | None = None,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    workspace: Workspace | None = None,
+    on_start: Callable[[Run], None] | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains a new run. `settings` are those of `Settings`, `method`, and a dict under any method's name."""
+    processes = Processes.join(str((read_config(config) | settings).get("device", "auto")))
+    with processes.first_goes_first():
+        dataset = as_dataset(dataset, workspace)
+        split = split or dataset.main_split
+        stages = plan(dataset, split, config, **settings)
+        val = _checked_splits(dataset, split, stages, processes)
+        model = _first_model(stages)
+    resolved = stages.settings
+    created = None
+    if processes.is_first:
+        name = "-".join([dataset.name, *(resolved.methods or ["baseline"])])
+        folder = Path(out) if out else (workspace or Workspace()).new_path("runs", name)
+        dataset.refuse_output(folder)
+        created = Run.create(folder, dataset, split, msgspec.to_builtins(resolved))
+    run = processes.gather(created)[0]  # the others need not see its folder
+    assert run is not None
+    if on_start and processes.is_first:
+        on_start(run)
+    with _locked(run, processes):
+        fit(run, Learner(model, stages, processes), stages, _no_progress(stages), val)
+    return run
+
+
+def resume(
+    run: Run | str | Path, dataset: DatasetLike | None = None, config: str | Path | None = None, **changes: Any
+) -> Run:
+    """Continues exactly where the last checkpoint is. Settings may be repeated, but only those in RESUMABLE may change."""
+    run = Run.of(run)
+    settings = resumed_settings(settings_of(run), read_config(config), changes)
+    checkpoint = run.folder / CHECKPOINT_FILE
+    if run.is_finished:
+        log.info(f"{run.folder} is finished.")
+        return run
+    processes = Processes.join(settings.device)
+    with _locked(run, processes):
+        with processes.first_goes_first():
+            dataset, split = as_dataset(dataset) if dataset else run.dataset(), run.record.data.split
+            if dataset.split(split).counts.fingerprint() != run.counts.fingerprint():
+                raise InputError(
+                    f"{dataset.split(split).origin} has changed since {run.folder} began, so it cannot be resumed."
+                )
+            stages = build_stages(dataset.split(split), settings)
+            val = _checked_splits(dataset, split, stages, processes)
+            model = _first_model(stages, empty=checkpoint.exists())
+        learner = Learner(model, stages, processes)
+        progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
+        log.info(f"Resuming at step {progress.step:,} of {settings.steps:,}.")
+        fit(run, learner, stages, progress, val)
+    return run
+
+
+def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
+    idle = {
+        "backbone_weights": (settings.init, "--init gives all the weights"),
+        "eval_every": (
+            settings.eval_every > settings.steps,
+            "it is longer than the run, which is validated at its end only",
+        ),
+        "micro_batch": ((settings.micro_batch or 0) >= settings.batch_size, "it is the whole batch"),
+        "no_object_weight": ("seesaw" in settings.methods, "seesaw does not weigh no-object"),
+        "mask_normaliser": ("fm" not in settings.methods, "without fm, matches and targets are as many"),
+    }
+    for key, (is_idle, reason) in idle.items():
+        if is_idle and key in given:
+            no_effect(f"`{key}`", reason)
+
+
+def _checked_splits(dataset: Dataset, split: str, stages: Stages, processes: Processes) -> Split | None:
+    """Finds now what would stop the run later, and returns the validation split."""
+    settings = stages.settings
+    stages.split.require_pictures()
+    if settings.batch_size < processes.count:
+        raise InputError(
+            f"--batch-size {settings.batch_size} is over all {processes.count} processes, and each needs an image."
+        )
+    methods = ", ".join(settings.methods) or "baseline"
+    log.info(
+        f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "
+        f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {len(stages.split.ids):,}."
+    )
+    if "val" not in dataset.split_names or split == "val":
+        log.warning("There is no val split to score this run on. `ltss split` makes one.")
+        return None
+    if not settings.eval_every:
+        return None
+    val = dataset.split("val")
+    val.require_pictures()
+    return val
+
+
+def _first_model(stages: Stages, empty: bool = False) -> nn.Module:
+    settings, classes = stages.settings, stages.split.classes
+    torch.manual_seed(settings.seed)
+    model = empty_model(settings, len(classes)) if empty or settings.init else build_model(settings, len(classes))
+    if settings.init and not empty:
+        load_initial_weights(model, settings, classes.names)
+    stages.prepare_model(model)
+    return model
+
+
+def _no_progress(stages: Stages) -> Progress:
+    return Progress([0] * len(stages.split.classes), [0] * len(stages.split.classes))
+
+
+@contextmanager
+def _locked(run: Run, processes: Processes) -> Iterator[None]:
+    lock = filelock.FileLock(run.folder / ".lock", blocking=False)
+    try:
+        with lock if processes.is_first else nullcontext():
+            yield
+    except filelock.Timeout as error:
+        raise InputError(f"{run.folder} is being trained by another command. Wait for it, or stop it.") from error

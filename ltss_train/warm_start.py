@@ -1,0 +1,71 @@
+"""`--init`: starting from another run or from a `transformers` checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ltss_data.errors import InputError, some
+from ltss_data.progress import log
+from ltss_data.run import RECORD_FILE, RESUMABLE, Run
+from ltss_train.checkpoints import read_tensors, settings_of
+from ltss_train.interop.checkpoint import Pretrained
+from ltss_train.interop.configs import our_architecture
+from ltss_train.methods import METHODS
+from ltss_train.settings import ARCHITECTURE, Settings
+
+
+def is_run(init: str) -> bool:
+    return (Path(init) / RECORD_FILE).is_file()
+
+
+def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
+    """The architecture. A second stage takes the run's whole recipe, at a tenth of its steps."""
+    second_stage = next((name for name in methods if METHODS[name].second_stage), None)
+    if second_stage and not (init and is_run(init)):
+        raise InputError(f"{second_stage} is a second stage. Pass --init with a finished run.")
+    if not init:
+        return {}
+    if not is_run(init):
+        return our_architecture(Pretrained(init).config(), init)
+    run = Run.open(init)
+    first = settings_of(run)
+    if not second_stage:
+        return {key: getattr(first, key) for key in ARCHITECTURE}
+    if not run.is_finished:
+        raise InputError(f"{init} is not finished. Continue it with `ltss train --resume {init}` first.")
+    if METHODS[second_stage].head and first.head not in ("linear", "scaled"):
+        raise InputError(f"{second_stage} rescales a linear class head, and {init} has the {first.head} head. Use crt.")
+    own = {"methods", "init", "epochs", "seed", "head", *RESUMABLE}
+    return {key: getattr(first, key) for key in Settings.__struct_fields__ if key not in own} | {
+        "steps": max(1, first.steps // 10)
+    }
+
+
+def load_initial_weights(model: nn.Module, settings: Settings, names: list[str]) -> None:
+    """The class head is kept only if the classes and its form are the same."""
+    init = str(settings.init)
+    run = Run.open(init) if is_run(init) else None
+    same_classes = names == (run.record.classes.names if run else Pretrained(init).class_names())
+    head = settings_of(run).head if run else "linear"
+    keeps_head = same_classes and (head == settings.head or (head, settings.head) == ("linear", "scaled"))
+    if not keeps_head and settings.head == "scaled":
+        raise InputError(f"{init} has other classes than this data, so its class head cannot be rescaled.")
+    if not keeps_head:
+        log.info(f"Starting from {init}, with a new class head.")
+    state = {
+        key: tensor for key, tensor in model.state_dict().items() if keeps_head or not key.startswith("class_head.")
+    }
+    if head != "scaled":
+        state.pop("class_head.scale", None)
+    if run is None:
+        return Pretrained(init).load_into(state)
+    theirs, _ = read_tensors(run.weights_file())
+    state = {key: tensor for key, tensor in state.items() if not key.endswith("num_batches_tracked")}
+    if unfit := [key for key, tensor in state.items() if key not in theirs or theirs[key].shape != tensor.shape]:
+        raise InputError(
+            f"{init} does not fit this model: {some(unfit, 2)}. Leave the architecture's settings to --init."
+        )
+    for key, tensor in state.items():
+        tensor.copy_(theirs[key])
+    return None
