@@ -170,7 +170,7 @@ def split(
         missing = [printable(manifest.source.classes[label]) for label in part["missing_classes"]]
         say(
             f"{name}: {plural(part['images'], 'image')}"
-            + (f"; too rare to be here too: {some(missing, 10)}" if missing else "")
+            + (f"; too rare to be here too: {some(missing, 10, '; ')}" if missing else "")
         )
     return say(f"Manifest: {written}")
 

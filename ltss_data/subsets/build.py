@@ -105,32 +105,28 @@ def _reach(problem: Problem, target: float, strategy: str, level: Level) -> np.n
     start = gini(problem.weights)
     if target == start:
         return np.ones(len(problem.rows), bool)
-    choose = STRATEGIES[strategy]
     if 0 <= target < 1 and (target > start or strategy == "largest"):
-        kept, reached = choose(problem, target)
+        kept, reached = STRATEGIES[strategy](problem, target)
         if (reached - target) * (target - start) >= 0:
             if abs(reached - target) > TOLERANCE:
-                log.warning(
-                    f"The subset's Gini is {reached:.4f}: with so few images, one more or less moves it by over {TOLERANCE}."
-                )
+                log.warning(f"The subset's Gini is {reached:.4f}: with so few images, one moves it by over {TOLERANCE}.")
             return kept
-    ends = (
-        start if strategy == "greedy" else _furthest(problem, start, 0.0),
-        choose(problem, 1.0)[1] if strategy == "greedy" else _furthest(problem, start, 1.0),
-    )
-    advice = "--strategy largest also works downward." if target < start and strategy == "greedy" else ""
-    if target > start or strategy == "largest":
-        limits = ["--min-images"] * bool(problem.floors.max() > 1) + ["--max-removed"] * (
-            problem.max_removed < len(problem.rows)
-        )
-        advice = (
-            f"Looser {' and '.join(limits)} would widen that."
-            if limits
-            else "--strategy largest may reach further." * (strategy == "greedy")
-        )
+
+    if strategy == "greedy":
+        low, high = start, greedy(problem, 1.0)[1]
+    else:
+        low, high = _furthest(problem, start, 0.0), _furthest(problem, start, 1.0)
+    low, high = math.ceil(low * 1e4 - 1e-9) / 1e4, math.floor(high * 1e4 + 1e-9) / 1e4
+    reach = f"reaches {low:.4f} to {high:.4f}" if low < high else "cannot move it without losing a class"
+    limits = ["--min-images"] * bool(problem.floors.max() > 1)
+    limits += ["--max-removed"] * (problem.max_removed < len(problem.rows))
+    if strategy == "greedy" and (target < start or not limits):
+        advice = " --strategy largest may reach further, and works downward too."
+    else:
+        advice = f" Looser {' and '.join(limits)} would widen that." * bool(limits)
     raise InputError(
-        f"A Gini of {target:g} is out of reach at the {level} level. The source has {start:.4f}, and {strategy} reaches "
-        f"{math.ceil(ends[0] * 1e4) / 1e4:.4f} to {math.floor(ends[1] * 1e4) / 1e4:.4f}. {advice}".strip()
+        f"A Gini of {target:g} is out of reach at the {level} level. "
+        f"The source has {start:.4f}, and {strategy} {reach}.{advice}"
     )
 
 

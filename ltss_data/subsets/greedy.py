@@ -69,6 +69,8 @@ def _one_pass(
             kept[image] = False
             removed += 1
             slack -= shift(problem, image, -1, weights, images)
-            if slack <= 0 and (slack := slack_before(weights, target, 1)) <= 0:
+            if slack <= 0:
+                slack = slack_before(weights, target, 1)
+            if slack <= 0:
                 return kept, sorted_gini(np.sort(weights))
     return kept, sorted_gini(np.sort(weights))

@@ -92,7 +92,9 @@ def _remove(
         if is_removable(problem, image, images):
             kept[image] = False
             slack -= shift(problem, image, -1, weights, images)
-            if slack <= 0 and (slack := slack_before(weights, target, direction)) <= 0:
+            if slack <= 0:
+                slack = slack_before(weights, target, direction)
+            if slack <= 0:
                 break
     return sorted_gini(np.sort(weights))
 

@@ -46,12 +46,14 @@ def _solve(problem: Problem, amounts: np.ndarray, errors: np.ndarray, emphasis: 
             if image < whole:
                 stuck = kept[image] and (removed >= problem.max_removed or not is_removable(problem, image, images))
                 amount = 1.0 if amount >= 0.5 or stuck else 0.0
-                if (change := np.int64(amount) - kept[image]) != 0:
+                change = np.int64(amount) - np.int64(kept[image])
+                if change:
                     kept[image] = change > 0
                     removed -= change
                     for entry in entries:
                         images[problem.classes[entry]] += change
-            if (step := amount - amounts[image]) != 0:
+            step = amount - amounts[image]
+            if step:
                 amounts[image] = amount
                 errors[-1] += step
                 for entry in entries:

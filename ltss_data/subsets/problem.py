@@ -54,7 +54,7 @@ def _transpose(offsets: np.ndarray, classes: np.ndarray, cursors: np.ndarray) ->
     return holders
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def is_removable(problem: Problem, image: int, images: np.ndarray) -> bool:
     for entry in range(problem.offsets[image], problem.offsets[image + 1]):
         if images[problem.classes[entry]] <= problem.floors[problem.classes[entry]]:
@@ -62,7 +62,7 @@ def is_removable(problem: Problem, image: int, images: np.ndarray) -> bool:
     return True
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def shift(problem: Problem, image: int, sign: int, weights: np.ndarray, images: np.ndarray) -> float:
     """Adds an image to the running totals (sign 1) or takes it out (sign -1). Returns the weight that moved."""
     moved = 0.0
@@ -73,7 +73,7 @@ def shift(problem: Problem, image: int, sign: int, weights: np.ndarray, images: 
     return moved
 
 
-@njit(inline="always")
+@njit
 def slack_before(weights: np.ndarray, target: float, direction: int) -> float:
     """How much weight can go before the target needs checking again; 0 or less once it is reached.
 
