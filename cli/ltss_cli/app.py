@@ -14,6 +14,7 @@ from ltss_cli.source import Source
 from ltss_data.errors import InputError
 
 TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock")
+INSTALL_ADVICE = 'In a clone of ltss, run: pip install ".[train]"'
 
 app = typer.Typer(
     help="Long-tailed semantic segmentation: measure a dataset, build a subset, train, and score the tail.",
@@ -47,7 +48,7 @@ def register(command: Callable[..., None], without: tuple[str, ...] = ()) -> Non
         except ModuleNotFoundError as error:
             if str(error.name).partition(".")[0] not in TRAINING_PACKAGES:
                 raise
-            message = f'This command needs {error.name}. Install the training extra: pip install ".[train]" in a clone of ltss.'
+            message = f"This command needs torch and its companions, and {error.name} is missing. {INSTALL_ADVICE}"
         except KeyboardInterrupt as stop:
             say(str(stop) or "Interrupted.", stderr=True)
             raise typer.Exit(getattr(stop, "exit_code", 130)) from None

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LTSS_WORKSPACE", raising=False)
+    return tmp_path / "ltss-work"
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    from ltss_data.synthetic import write_scenes
+
+    return write_scenes(tmp_path_factory.mktemp("data") / "scenes", train=60, val=8)
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """A run that has learnt sky and grass. Tests that change it work on a copy."""
+    from ltss_data import Workspace
+    from ltss_train import train
+
+    root = tmp_path_factory.mktemp("trained")
+    return train(scenes, out=root / "run", workspace=Workspace(root / "work"), method="fm", preset="tiny", device="cpu", steps=80, warmup_steps=5, eval_every=40)

@@ -1,0 +1,80 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from ltss_cli.app import app
+from ltss_data.counts import ClassCounts
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is absent")
+LTSS = [sys.executable, "-m", "ltss_cli"]
+TINY = {"preset": "tiny", "device": "cpu", "precision": "fp32"}
+TINY_FLAGS = ("--preset", "tiny", "--device", "cpu", "--precision", "fp32")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def text_of(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def ltss(*arguments):
+    result = invoke(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def refusal(*arguments):
+    result = invoke(*arguments)
+    assert result.exit_code == 1, result.output
+    return result.stderr
+
+
+def save(path, pixels, dtype=np.uint8, palette=None, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image = Image.fromarray(np.array(pixels, dtype))
+    if palette is not None:
+        image.putpalette(np.array(palette, np.uint8).tobytes())
+    image.save(path, **options)
+    return Path(path)
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(text.encode())
+    return Path(path)
+
+
+def stripes(*values, height=40, width=12):
+    """A mask with a column of each value or colour."""
+    return np.repeat(np.repeat(np.array(values)[None], height, axis=0), width, axis=1)
+
+
+def photo(path, like, **options):
+    """Noise, different for each path, of a mask's size."""
+    rng = np.random.default_rng(list(str(path).encode()))
+    return save(path, rng.integers(256, size=(*np.shape(like)[:2], 3)), **options)
+
+
+def counts_of(*images, classes=None):
+    """From each image's classes. Every class covers a tenth of the image."""
+    rows = np.repeat(np.arange(len(images)), [len(labels) for labels in images])
+    labels = np.array([label for own in images for label in own], int)
+    names = [str(label) for label in range(classes or labels.max() + 1)]
+    ids = [f"{row:05}" for row in range(len(images))]
+    return ClassCounts.from_entries(ids, names, rows, labels, np.full(len(labels), 10), np.full((len(ids), 2), 10))
+
+
+def plain_gini(weights):
+    """The mean absolute difference over twice the mean."""
+    weights = np.asarray(weights, float)
+    return np.abs(weights[:, None] - weights).mean() / (2 * weights.mean())

@@ -1,0 +1,139 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import TINY, ltss, refusal, text_of
+from PIL import Image
+
+from ltss_data import Confusion, Evaluation
+from ltss_train import Inference, Predictor, train
+from ltss_train.calibration import choose, cross_fit
+from ltss_train.data.augment import resized_shape
+
+
+@pytest.fixture
+def run(trained):
+    return shutil.copytree(trained.folder, "run")
+
+
+def enlarge(maps, size):
+    return F.interpolate(maps[None], size, mode="bilinear")[0]
+
+
+@torch.no_grad()
+def plain_labels(predictor, picture):
+    """The recipe, with whole score tensors."""
+    inference, settings, total = predictor.inference, predictor.settings, 0
+    for scale in inference.scales:
+        height, width = resized_shape(picture.size[::-1], round(scale * settings.size), 10**4)
+        for mirrored in (False, True)[: 1 + inference.flip]:
+            image = torch.tensor(np.array(picture.resize((width, height), Image.BILINEAR))).permute(2, 0, 1)
+            image = image.flip(2) if mirrored else image
+            rows, columns = (min(side, crop) if inference.sliding else side for side, crop in zip((height, width), settings.crop))
+            scores, cover = torch.zeros(len(predictor.classes), height, width), torch.zeros(height, width)
+            for top in {*range(0, height - rows, 2 * rows // 3), height - rows}:
+                for left in {*range(0, width - columns, 2 * columns // 3), width - columns}:
+                    window = np.s_[..., top : top + rows, left : left + columns]
+                    output = predictor.model.eval()(image[window][None])
+                    masks = output.mask_logits()[0]
+                    masks = enlarge(masks, (4 * masks.shape[1], 4 * masks.shape[2])).sigmoid()[:, :rows, :columns]
+                    scores[window] += torch.einsum("qc,qhw->chw", output.class_logits[-1, 0].softmax(1)[:, :-1], masks)
+                    cover[window] += 1
+            scores = enlarge(scores / cover, picture.size[::-1])
+            total += scores.flip(2)[predictor.classes.flipped_ids()[:-1].tolist()] if mirrored else scores
+    return total.argmax(0).numpy()
+
+
+@pytest.mark.parametrize("size", [(131, 97), (500, 301), (40, 70)])
+@pytest.mark.parametrize("inference", [Inference(), Inference(flip=True), Inference(sliding=True, flip=True, scales=(0.75, 1.5))])
+def test_tiled_inference_equals_the_recipe(scenes, trained, size, inference):
+    predictor = Predictor.load(trained, device="cpu", inference=inference)
+    predictor.classes.flip_pairs.append((1, 2))
+    picture = Image.open(scenes / "images/val/val_0001.jpg").resize(size)
+    labels = predictor(picture)
+    assert len(np.unique(labels)) > 1 and (labels == plain_labels(predictor, picture)).mean() >= 0.9999
+    predictor.classes.flip_pairs.clear()
+
+
+def test_eval_equals_predict_and_then_eval(scenes, run):
+    direct = ltss("eval", run, "--splits", "image,pixel")
+    assert min(direct["iou"][:2]) > 70 and json.loads(Path(run, "eval/val/scores.json").read_text())["iou"] == direct["iou"]
+    out = ltss("predict", run, scenes / "images/val")["out"]
+    assert Image.open(f"{out}/overlays/val_0000.jpg").width > 128
+    indirect = ltss("eval", scenes, "--predictions", out)
+    assert all(direct[key] == indirect[key] for key in ("miou", "image", "pixel", "iou", "intervals"))
+    assert ltss("compare", run, indirect["folder"])["rows"][1]["delta_intervals"]["miou"] == [0, 0]
+
+
+def test_other_weights_and_data_replace_no_scores(scenes, run):
+    plain = ltss("eval", run)
+    assert "chosen on val" in text_of("eval", "--weights", "best")
+    shutil.copytree(scenes, "copy")
+    assert ltss("eval", "--dataset", "copy")["iou"] == plain["iou"]
+    Path("copy/annotations/val/val_0000.png").unlink()
+    assert ltss("eval", "--dataset", "copy")["images"] == 7
+    assert json.loads(Path(run, "eval/val/scores.json").read_text())["images"] == 8
+    Path("copy/classes.txt").write_text("\n".join(map("class {}".format, "abcdefghijklmnopqrst")))
+    assert "other classes" in refusal("eval", "--dataset", "copy")
+
+
+def test_runs_that_differ_only_in_seed_are_one_row(scenes):
+    runs = [train(scenes, method=method, seed=seed, steps=12, warmup_steps=0, **TINY).folder for method, seed in (("baseline", 0), ("fm", 0), ("baseline", 1))]
+    first, second = ltss("compare", *runs)["rows"]
+    scores = [ltss("eval", run, "--miou-rule", "truth")["miou"] for run in runs]
+    assert (first["scores"]["miou"], first["spread"]["miou"]) == pytest.approx((np.mean(scores[::2]), np.std(scores[::2], ddof=1)))
+    assert second["delta"]["miou"] == pytest.approx(scores[1] - np.mean(scores[::2]))
+    assert "(2 seeds)" in text_of("compare", *runs)
+    page = Path(ltss("report", *runs[:2])["report"]).read_text()
+    assert "side by side" in page and "mistaken for" in page and page.count("data:image/png") == 2
+
+
+def test_calibration_is_saved_but_never_scored_where_it_was_tuned(scenes, run):
+    result = ltss("calibrate", run)
+    assert len(result["fold_taus"]) == 5 and result["rows"][0]["scores"]["miou"] == ltss("eval", "--miou-rule", "truth")["miou"]
+    assert "tuned on" in refusal("eval", "--calibrated")
+    assert ltss("predict", scenes / "images/val/val_0000.jpg", "--calibrated")["images"] == 1
+
+
+def test_a_shift_favours_the_shifted_class(scenes, trained):
+    predictor = Predictor.load(trained, device="cpu")
+    assert (replace(predictor, shift=30.0 * (np.arange(20) == 7))(scenes / "images/val/val_0000.jpg") == 7).all()
+
+
+def test_cross_fitting_gains_nothing_from_the_scored_image():
+    """The second candidate is better on one image alone. Tuning on all takes it, and that image's fold must not."""
+
+    def candidate(first, others):
+        confusion = Confusion(2)
+        for image, right in enumerate([first] + [others] * 4):
+            confusion.add(str(image), np.array([(0, 0, 100), (1, 1, right), (1, 0, 100 - right)]))
+        return Evaluation(confusion, ["a", "b"], {"image": np.array([9, 1])})
+
+    candidates = [candidate(50, 50), candidate(99, 49)]
+    pooled, _ = cross_fit(candidates)
+    assert choose(candidates) == 1 and pooled.confusion.matrix()[1, 1] == 50 + 4 * 49
+    assert choose([candidates[0], candidates[0]]) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's peak memory")
+def test_a_large_photo_at_847_classes_stays_under_3_gb():
+    script = """
+import numpy as np
+from ltss_data.classes import ClassTable
+from ltss_train import Predictor
+from ltss_train.models import build_model
+from ltss_train.settings import Settings
+
+settings = Settings(backbone_weights="none")
+predictor = Predictor(build_model(settings, 847), settings, ClassTable.numbered(map(str, range(847))))
+assert predictor(np.random.default_rng(0).integers(256, size=(1536, 2048, 3), dtype=np.uint8)).shape == (1536, 2048)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) * 1024 < 3e9

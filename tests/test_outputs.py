@@ -1,0 +1,98 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ltss, photo, refusal, save, stripes, text_of, write
+from layouts import LAYOUTS
+from PIL import Image
+
+from ltss_data import open_dataset
+
+NAMES = ["<script>alert(1)</script>", "=1+1", "[bold]x[/]", r"$\frac$", "\x1b[31mred"]
+
+
+@pytest.fixture
+def odd_names():
+    for index, values in enumerate([(0, 1, 2, 3, 4), (1, 2, 3, 4), (2, 3, 4), (3, 4), (4,)]):
+        for split in ("train", "val"):
+            save(f"data/masks/{split}/{index}.png", stripes(*values))
+            photo(f"data/images/{split}/{index}.jpg", stripes(*values))
+    write("data/classes.txt", "\n".join(NAMES))
+
+
+def test_names_stay_text(odd_names):
+    terminal = text_of("gini", "data", "--plot", "plot.svg")
+    assert "[bold]x[/]" in terminal and "\x1b" not in terminal
+    assert "<script" not in Path("plot.svg").read_text()
+    ltss("export", "--format", "csv", "--out", "classes.csv")
+    assert list(csv.DictReader(Path("classes.csv").read_text().splitlines()))[1]["name"] == "'=1+1"
+    scores = ltss("eval", "data", "--predictions", "data/masks/val")["folder"]
+    assert "'=1+1" in Path(scores, "classes.csv").read_text()
+    for subject in ("data", scores):
+        page = Path(ltss("report", subject)["report"]).read_text()
+        assert "&lt;script&gt;alert(1)" in page and page.count("<script>") == 1 and 'src="http' not in page
+
+
+def test_labels_stay_text_in_tables(odd_names):
+    for name in ("=1+1", "a_b&c|d%"):
+        ltss("eval", "data", "--predictions", "data/masks/val", "--out", name)
+    ltss("compare", "=1+1", "a_b&c|d%", "--out", "t.csv", "--out", "t.tex", "--out", "t.md")
+    assert "'=1+1" in Path("t.csv").read_text()
+    assert r"a\_b\&c\textbar{}d\%" in Path("t.tex").read_text()
+    assert r"a\_b\&c\|d%" in Path("t.md").read_text()
+
+
+@pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.pdf", b"%PDF"), ("p.svg", b"<?xml")])
+def test_plot_formats(scenes, name, start):
+    ltss("build-subset", scenes, "--target-gini", 0.6, "--plot", name)
+    assert Path(name).read_bytes().startswith(start)
+
+
+def test_a_wrong_plot_name_stops_before_any_work(scenes, workspace):
+    assert ".png, .svg or .pdf" in refusal("build-subset", scenes, "--target-gini", 0.6, "--plot", "p.txt")
+    assert not (workspace / "manifests").exists()
+
+
+def test_reports_of_inputs_without_pictures():
+    assert "pier" in Path(ltss("report", "ade20k-full")["report"]).read_text()
+    assert "appear with" in Path(ltss("report", write("list.txt", "a 0 1\nb 0\nc 0 2\n"))["report"]).read_text()
+
+
+@pytest.mark.parametrize(
+    ("format", "line"),
+    [("list", "aachen_000000_000019"), ("mask2former-lt", "aachen_000000_000019.jpg"), ("mmsegmentation", "aachen/aachen_000000_000019")],
+)
+def test_lists(tmp_path, format, line):
+    LAYOUTS["cityscapes"](tmp_path / "data")
+    assert Path(ltss("export", "data", "--format", format)["out"]).read_text() == line + "\n"
+
+
+@pytest.mark.parametrize(("layout", "stored"), [("ade20k", [255, 0, 148]), ("ade20k-full", [0, 255, 65535])])
+def test_detectron2_folder(tmp_path, layout, stored):
+    LAYOUTS[layout](tmp_path / "data")
+    ltss("export", "data", "--format", "detectron2", "--out", "out")
+    np.testing.assert_array_equal(Image.open("out/annotations/train/ADE_train_00000001.png"), stripes(*stored))
+    assert Path("out/images/val/ADE_val_00000001.jpg").is_symlink()
+    assert json.loads(Path("out/metadata.json").read_text())["ignore_label"] == max(stored)
+    assert open_dataset("out").split().counts.fingerprint() == open_dataset("data").split().counts.fingerprint()
+    assert "exists already" in refusal("export", "data", "--format", "detectron2", "--out", "out")
+
+
+def test_hugging_face_folder(scenes):
+    shutil.copytree(scenes, "data")
+    images = ltss("build-subset", "data", "--target-gini", 0.6)["images"]
+    ltss("export", "--format", "huggingface", "--out", "out")
+    shutil.rmtree("data")
+    for split, count in (("train", images), ("validation", 8)):
+        rows = [json.loads(line) for line in Path(f"out/{split}/metadata.jsonl").read_text().splitlines()]
+        assert len(rows) == count and all(Path("out", split, name).is_file() for row in rows for name in row.values())
+    assert json.loads(Path("out/id2label.json").read_text())["1"] == "grass"
+
+
+def test_class_weights_by_hand():
+    path = write("counts.csv", "name,count\na,100\nb,50\nc,16\nd,4\ne,1\n")  # t is d's
+    classes = json.loads(Path(ltss("export", path, "--format", "json")["out"]).read_text())["classes"]
+    assert [(own["queries"], own["repeat_factor"], own["image_group"]) for own in classes[2:]] == [(2, 1, "frequent"), (2, 1, "common"), (4, 2, "rare")]

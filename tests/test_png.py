@@ -1,0 +1,146 @@
+import io
+import os
+import struct
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+from helpers import save
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from ltss_data.masks.mask import Readings, UnreadableError, grey_mask
+from ltss_data.masks.png import SIGNATURE, decode_png
+from ltss_data.masks.read import read_mask
+
+LAYOUTS = [(0, 8, 1), (0, 16, 1), (2, 8, 3), (6, 8, 4), (3, 1, 1), (3, 2, 1), (3, 4, 1), (3, 8, 1)]
+
+
+def chunk(name, data):
+    return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+
+def png_of(raw, width, height, colour_type=0, depth=8):
+    stream = zlib.compress(raw)
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
+    palette = chunk(b"PLTE", bytes(range(256)) * 3) if colour_type == 3 else b""
+    return SIGNATURE + header + palette + chunk(b"IDAT", stream[:9]) + chunk(b"IDAT", stream[9:]) + chunk(b"IEND", b"")
+
+
+def filtered(rows, step, methods):
+    padded = np.pad(rows.astype(int), ((1, 0), (step, 0)))
+    a, b, c = padded[1:, :-step], padded[:-1, step:], padded[:-1, :-step]
+    paeth = np.choose(np.argmin([abs(b - c), abs(a - c), abs(a + b - 2 * c)], axis=0), [a, b, c])
+    residuals = (rows - np.choose(methods[:, None], [0 * a, a, b, (a + b) // 2, paeth])) % 256
+    return np.column_stack([methods, residuals]).astype(np.uint8).tobytes()
+
+
+def random_png(rng, layout, width, height, style):
+    colour_type, depth, channels = layout
+    stride, step = (width * depth * channels + 7) // 8, max(1, depth * channels // 8)
+    methods = rng.integers(5, size=height) if rng.random() < 0.5 else np.full(height, rng.integers(5))
+    if style == "sparse residuals":  # any residuals are a valid image, so this reaches what no encoder writes
+        residuals = rng.integers(256, size=(height, stride)) * (rng.random((height, stride)) < 0.03)
+        return png_of(np.column_stack([methods, residuals]).astype(np.uint8).tobytes(), width, height, colour_type, depth)
+    pixels = rng.integers(256, size=(height, stride // step, step))
+    if style == "boxes":
+        pixels[:] = pixels[0, 0]
+        for top, left in rng.integers((height, stride // step), size=(5, 2)):
+            pixels[top : top + rng.integers(1, 9), left : left + rng.integers(1, 90)] = rng.integers(256, size=step)
+    return png_of(filtered(pixels.reshape(height, -1), step, methods), width, height, colour_type, depth)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@settings(max_examples=150)
+@given(st.integers(0, 2**32), st.integers(1, 200), st.integers(1, 12), st.sampled_from(["boxes", "noise", "sparse residuals"]))
+def test_kernel_equals_pillow(layout, seed, width, height, style):
+    data = random_png(np.random.default_rng(seed), layout, width, height, style)
+    mask, expected = decode_png(data), np.array(Image.open(io.BytesIO(data)))
+    np.testing.assert_array_equal(mask.pixels, expected)
+    values = expected.astype(np.int64) @ 256 ** np.arange(expected.shape[2]) if expected.ndim == 3 else expected
+    codes, pixels = mask.histogram()
+    found = Readings.of(codes).numbers if expected.ndim == 2 else codes & 0xFFFFFFFF
+    assert dict(zip(found.tolist(), pixels.tolist())) == dict(zip(*np.unique(values, return_counts=True)))
+
+
+def fuzz(rounds):
+    rng, refused = np.random.default_rng(0), 0
+    for index in range(rounds):
+        layout = LAYOUTS[index % len(LAYOUTS)]
+        width, height = rng.integers(1, 80), rng.integers(1, 9)
+        data = random_png(rng, layout, width, height, "boxes")
+        damaged = bytearray(data[: rng.integers(8, len(data))] if index % 3 == 0 else data)
+        for place in rng.integers(8, len(damaged) + 1, size=index % 3):
+            damaged[place - 1] ^= rng.integers(1, 256)
+        try:
+            np.testing.assert_array_equal(decode_png(bytes(damaged)).pixels, decode_png(data).pixels)
+        except UnreadableError:
+            refused += 1
+        # Sound checksums around a stream of the wrong length or with unknown filters.
+        stride = (width * layout[1] * layout[2] + 7) // 8
+        raw = rng.integers(6, size=max(0, height * (stride + 1) + rng.integers(-1, 2)), dtype=np.uint8).tobytes()
+        sound = len(raw) == height * (stride + 1) and max(raw[:: stride + 1]) < 5
+        try:
+            assert decode_png(png_of(raw, width, height, *layout[:2])).histogram()[1].sum() == width * height and sound
+        except UnreadableError:
+            assert not sound
+    assert refused > 0.9 * rounds
+
+
+def test_damage_gives_an_error_and_never_a_wrong_count():
+    fuzz(4000)
+
+
+def test_no_access_is_out_of_bounds(tmp_path):
+    """In the interpreter, with vector operations that check their range."""
+    script = """
+import numpy as np, test_png
+from ltss_data.masks import kernels
+
+def block(array, at, size=32):
+    assert 0 <= at <= len(array) - size
+    return array[at : at + size]
+
+def copy_block(target, i, source, j):
+    block(target, i)[:] = block(source, j).copy()
+
+def store_word(target, i, word):
+    block(target, i, 8)[:] = list((int(word) % 2**64).to_bytes(8, "little"))
+
+kernels.common_prefix = lambda a, i, b, j: int(np.append(block(a, i) != block(b, j), True).argmax())
+kernels.copy_block, kernels.store_word = copy_block, store_word
+test_png.fuzz(300)
+"""
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.path.dirname(__file__)}
+    result = subprocess.run([sys.executable, "-W", "ignore", "-c", script], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_huge_image_is_refused_from_its_header():
+    with pytest.raises(UnreadableError, match="over the limit"):
+        decode_png(png_of(b"", 30_000, 30_000))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("a.tif", np.uint8), ("a.tif", np.uint16), ("a.tif", ">u2"), ("a.tif", np.int32), ("a.tif", np.float32), ("a.bmp", np.uint8)],
+)
+def test_other_files_keep_their_values(name, dtype):
+    values = [0, 7, 255] if dtype == np.uint8 else [0, 846, 65535]
+    codes, pixels = read_mask(str(save(name, [values, values], dtype))).histogram()
+    assert sorted(Readings.of(codes).numbers) == values and list(pixels) == [2, 2, 2]
+
+
+def test_sixteen_bit_colour_is_refused_as_pillow_would_drop_its_low_byte(tmp_path):
+    (tmp_path / "a.png").write_bytes(png_of(bytes([0, 0, 1, 0, 1, 0, 1]), 1, 1, 2, 16))
+    with pytest.raises(UnreadableError, match="16-bit channels"):
+        read_mask("a.png")
+
+
+def test_many_values_are_counted_and_too_many_refused():
+    assert len(grey_mask(np.arange(65536, dtype=np.uint16).reshape(256, 256)).histogram()[0]) == 65536
+    with pytest.raises(UnreadableError, match="photo"):
+        grey_mask(np.arange(70_000).reshape(100, 700)).histogram()
