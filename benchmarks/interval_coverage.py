@@ -22,7 +22,9 @@ def coverage(images_per_class, trials=1000, resamples=1000):
     for _ in range(trials):
         sizes = (rng.random((IMAGES, CLASSES)) < images_per_class / IMAGES) * rng.lognormal(9, 0.7, (IMAGES, CLASSES))
         recalls = rng.beta(2 * RECALLS, 2 * (1 - RECALLS), sizes.shape)
-        first, second = (_tallies(sizes, own, resamples).miou(group) for own in (recalls, recalls + GAIN * (1 - recalls)))
+        first, second = (
+            _tallies(sizes, own, resamples).miou(group) for own in (recalls, recalls + GAIN * (1 - recalls))
+        )
         hits += [low <= answer <= high for answer, (low, high) in zip(answers, map(interval, (first, second - first)))]
     return hits / trials
 

@@ -1,6 +1,6 @@
 """The frequency-based matcher inside the `transformers` Mask2Former, in anybody's training loop.
 
-    use_fm(model, open_dataset("path/to/data").split("train").counts)
+use_fm(model, open_dataset("path/to/data").split("train").counts)
 """
 
 import torch

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,9 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
             findings += _check_classes(split, name)
         if split.listing:
             findings += _check_pictures(split, name, copies, whole=not isinstance(dataset, Subset), workers=workers)
+    if isinstance(dataset, MaskDataset) and any(finding.kind == "image without mask" for finding in findings):
+        paired = _paired_pictures(dataset)  # splits may share a folder
+        findings = [own for own in findings if own.kind != "image without mask" or own.file not in paired]
     for (split_name, path), *others in copies.values():
         twins = [(own, twin) for own, twin in others if own != split_name]
         findings += [
@@ -73,6 +77,15 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
     if "val" not in dataset.split_names:
         findings.append(Finding("no val split", str(dataset.path), "a model could not be scored"))
     return sorted(dict.fromkeys(findings), key=lambda finding: list(KINDS).index(finding.kind))
+
+
+def _paired_pictures(dataset: MaskDataset) -> set[str]:
+    paths = set()
+    for name in dataset.split_names:
+        with suppress(InputError):  # it is a finding of that split
+            listing = dataset.listing(name)
+            paths |= {picture.path for key, picture in listing.pictures().items() if key in listing.masks}
+    return paths
 
 
 def _read_leniently(dataset: Dataset, name: str, findings: list[Finding]) -> Split | None:
@@ -122,7 +135,7 @@ def _check_pictures(
         Finding("mask without image", masks[key].path, f"no image is named {key}") for key in ids if key not in pictures
     )
     for key in sorted(pictures.keys() - masks.keys()) if whole else ():
-        yield Finding("image without mask", pictures[key].path, f"no mask is named {key}")
+        yield Finding("image without mask", pictures[key].path, "no mask has its name")
     sizes = dict(zip(split.ids, map(tuple, split.counts.sizes.tolist())))
 
     def inspect(chunk: Sequence[str]) -> list[tuple[str, bytes | None, list[Finding]]]:

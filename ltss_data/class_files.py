@@ -2,18 +2,22 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from ltss_data.classes import IGNORE, ClassTable, colour_name, parse_colour, parse_number
 from ltss_data.errors import InputError, some
+from ltss_data.files import read_text
 from ltss_data.progress import log
 from ltss_data.text import HEADER_SEARCH, Line, Table, find_table, heading, read_lines, split_cells
 
-FILE_NAMES = ("classes.txt", "label_colors.txt", "labelmap.txt", "class_dict.csv", "classes.csv", "_classes.csv")
+FILE_NAMES = ("label_colors.txt", "labelmap.txt", "class_dict.csv", "classes.txt", "classes.csv", "_classes.csv")
 VOID_NAMES = {"void", "ignore", "ignored", "unlabelled", "unlabeled"}
-NAME_HEADINGS = ("name", "names", "classname", "classnames", "labelname", "categoryname", "class", "classes")
-NAME_HEADINGS += ("label", "labels", "category", "categories")  # type: ignore[assignment]
+_SURE_HEADINGS = ("name", "names", "classname", "classnames", "labelname", "categoryname", "class", "classes")
+NAME_HEADINGS = (*_SURE_HEADINGS, "label", "labels", "category", "categories")
 _COLUMNS = {
     "name": NAME_HEADINGS,
     "number": (
@@ -48,6 +52,7 @@ _ROW_FORMS = (
     _NUMBER + _GAP + _NAME,
     _NAME + _MARK + _NUMBER,
 )
+_TITLE = re.compile(r"\b(classes|labels|categories|class (names|list))\b|:$", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -60,18 +65,36 @@ class Row(NamedTuple):
 
 def find_class_file(folders: list[Path]) -> Path | None:
     """The class file of the first folder that has one. One with colours is preferred, as it serves any mask."""
+    found = []
     for folder in folders:
         names = {name.lower(): name for name in os.listdir(folder) if name.lower() in FILE_NAMES}
-        for name in (*FILE_NAMES[1:4], *FILE_NAMES):
-            if name in names:
-                return folder / names[name]
-    return None
+        found += [folder / names[name] for name in FILE_NAMES if name in names][:1]
+    for other in found[1:]:  # one for each split
+        if len(other.parts) == len(found[0].parts) and read_class_table(other) != read_class_table(found[0]):
+            raise InputError(f"{found[0]} and {other} differ. Give all splits the same class ids, in one table.")
+    return found[0] if found else None
 
 
 def read_class_table(path: Path) -> ClassTable:
     lines = read_lines(path)
-    table = find_table(path, lines, _COLUMNS, lambda columns: "name" in columns and len(columns) > 1)
+    if lines[0][1].lstrip().startswith(("[", "{")) and lines[-1][1].rstrip().endswith(("]", "}")):
+        with suppress(msgspec.DecodeError):
+            return build_table(path, _json_rows(path))
+    table = find_table(path, lines, _COLUMNS, _is_header)
     return build_table(path, _headed_rows(table) if table else _bare_rows(path, lines))
+
+
+def _is_header(columns: set[str], cells: int) -> bool:
+    return "name" in columns and cells > 1 and len(columns & {"red", "green", "blue"}) in (0, 3)
+
+
+def _json_rows(path: Path) -> list[Row]:
+    """A list of names, or an object from number to name or from name to number."""
+    document = msgspec.json.decode(read_text(path), type=list[str] | dict[str, str | int])
+    if isinstance(document, list):
+        return [Row(1, name) for name in document]
+    pairs = ((key, str(value)) if isinstance(value, int) else (value, key) for key, value in document.items())
+    return [_row(path, 1, {"name": name, "number": number}) for name, number in pairs]
 
 
 def _headed_rows(table: Table) -> list[Row]:
@@ -97,9 +120,15 @@ def _bare_rows(path: Path, lines: list[Line]) -> list[Row]:
             )
     # A plain list. Past its first line, a heading must be one that no class is likely to be called.
     for position, (_, text) in enumerate(lines[:HEADER_SEARCH]):
-        if heading(text) in (NAME_HEADINGS if position == 0 else NAME_HEADINGS[:8]) or text == "__ignore__":
+        if heading(text) in (NAME_HEADINGS if position == 0 else _SURE_HEADINGS) or text == "__ignore__":
             lines = lines[position + 1 :]
             break
+    titles = [text for _, text in lines if _TITLE.search(text)]
+    if len(lines) > 2 and titles == [lines[0][1]]:
+        raise InputError(
+            f"{path}, line {lines[0][0]}: '{titles[0]}' could be a title or class 0. "
+            "Start a title with '# ', or put the heading 'name' above the classes."
+        )
     if len(lines) == 1:  # names side by side
         line, text = lines[0]
         lines = [(line, name) for name in split_cells(re.sub(r"[;\t]", ",", text), ",")]

@@ -62,14 +62,18 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
             train_id, mapping[value] = mapping.get(value, IGNORE), IGNORE
             if train_id not in mapping.values():
                 dropped.add(train_id)
+        return msgspec.structs.replace(self, numbers=numbers, colours=colours).without(dropped)
+
+    def without(self, dropped: set[int]) -> "ClassTable":
+        """The other classes close ranks, and the dropped ones' values are ignored."""
         kept = [train_id for train_id in range(len(self)) if train_id not in dropped]
         if not kept:
             raise InputError("Every class is ignored. Ignore fewer values.")
         new_id = {old: new for new, old in enumerate(kept)}
         return ClassTable(
             [self.names[train_id] for train_id in kept],
-            {value: new_id.get(train_id, IGNORE) for value, train_id in numbers.items()},
-            {value: new_id.get(train_id, IGNORE) for value, train_id in colours.items()},
+            {value: new_id.get(train_id, IGNORE) for value, train_id in self.numbers.items()},
+            {value: new_id.get(train_id, IGNORE) for value, train_id in self.colours.items()},
             [(new_id[left], new_id[right]) for left, right in self.flip_pairs if left in new_id and right in new_id],
         )
 

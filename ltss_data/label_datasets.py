@@ -21,7 +21,7 @@ class LabelDataset(Dataset):
         self.labelled, self.declared = splits, classes or found_classes(list(splits.values()))
 
     def _read_split(self, name: str) -> Split:
-        classes = self.declared.ignoring(text for text in self.options.ignore if text.lower() != "none")
+        classes = self.declared.ignoring(self.options.ignored)
         return Split(
             str(self.path), classes, count_labels(self.path, self.labelled[name], classes, self.declared.names)
         )
@@ -43,9 +43,13 @@ class ScannedTable(Dataset):
 class CountTable(Dataset):
     """Per-class weights alone."""
 
-    def __init__(self, path: Path, weights: Distribution) -> None:
-        super().__init__(path, ReadOptions(), "counts", ["train"])
-        self.weights = weights
+    def __init__(self, path: Path, weights: Distribution, options: ReadOptions) -> None:
+        super().__init__(path, options, "counts", ["train"])
+        classes = ClassTable.numbered(weights.names).ignoring(options.ignored)
+        kept = [number for number, train_id in classes.numbers.items() if train_id >= 0]
+        self.weights = Distribution(
+            classes.names, weights.images, {level: own[kept] for level, own in weights.weights.items()}
+        )
 
     def distribution(self, split: str | None = None) -> Distribution:
         self.require_split(split or "train")

@@ -8,6 +8,7 @@ from ltss_data.classes import IGNORE, ClassTable, colour_name, parse_colour, par
 from ltss_data.errors import InputError
 from ltss_data.masks.mask import Kind, Readings, UnreadableError, unpack_colours
 from ltss_data.options import ReadOptions
+from ltss_data.progress import log
 
 STRAY = -2  # the train id of a value that the class table lacks
 MAX_FOUND_CLASSES = 20_000
@@ -31,23 +32,32 @@ class Legend:
         return f"colour {','.join(map(str, value.to_bytes(3, 'little')))}" if self.by_colour else f"value {value}"
 
 
-def build_legend(codes: np.ndarray, classes: ClassTable | None, options: ReadOptions) -> Legend:
-    """`codes` is sorted and distinct. Without a class table, the classes are the values found."""
+def build_legend(codes: np.ndarray, classes: ClassTable | None, options: ReadOptions, binary: bool) -> Legend:
+    """`codes` is sorted and distinct. Without a class table, the classes are the values found.
+
+    `binary` says that every mask holds only 0 and 255, or only 0 and 1.
+    """
     readings = Readings.of(codes, options.palette == "colour")
-    ignored = [text for text in options.ignore if text.lower() != "none"]
+    ignored = options.ignored
     by_colour = _reads_colours(readings, classes, options)
     values = readings.colours if by_colour else readings.numbers
     _refuse_alpha_labels(codes, readings)
     if (values == Readings.NO_READING).any() and (classes is None or by_colour):
         raise InputError("colour-coded masks are mixed with 16 or 32-bit ones. Store them all in one way.")
-    if not by_colour and options.palette is None:
+    if not by_colour and options.palette is None and (values != Readings.NO_READING).all():
         _refuse_shuffled_palettes(readings)
 
     void = np.zeros(len(codes), bool)
     if not by_colour and len(ignored) == len(options.ignore):
         void = _default_void(readings)
-    if not by_colour and set(values.tolist()) == {0, 255} and (classes is None or set(classes.numbers) <= {0, 1}):
-        void, classes = _settle_binary(void, classes, options)
+    if binary and not by_colour and not (classes and 255 in classes.numbers):
+        void, classes = _settle_binary(values, void, classes, options)
+    if (
+        classes is None
+        and by_colour
+        and ((readings.kinds == Kind.GREY_8) & (readings.numbers > 0) & (readings.numbers < 32)).any()
+    ):
+        raise InputError("masks of class numbers are mixed with colour-coded ones. Store them all in one way.")
     if classes is None:
         classes = _found_classes(np.unique(values[~void]), by_colour, ignored)
     classes = classes.ignoring(ignored)
@@ -57,7 +67,10 @@ def build_legend(codes: np.ndarray, classes: ClassTable | None, options: ReadOpt
         for colour in (colour for colour, train_id in classes.colours.items() if train_id == IGNORE):
             void |= (readings.colours == colour) & (values == Readings.NO_READING)
     train_ids = np.array([mapping.get(value, STRAY) for value in values.tolist()], classes.dtype)
-    train_ids[void & (train_ids == STRAY)] = IGNORE
+    void &= train_ids == STRAY
+    train_ids[void] = IGNORE
+    if 255 in values[void]:
+        log.info("Value 255 is ignored as void. Pass --ignore none if it is a class.")
     if options.snap:
         train_ids = _snap(train_ids, readings, mapping, by_colour)
     if (values == Readings.NO_READING).any() and (train_ids == STRAY).any():
@@ -79,6 +92,8 @@ def _reads_colours(readings: Readings, classes: ClassTable | None, options: Read
     listed = np.isin(readings.colours, list(classes.colours))
     # Black says nothing: it is both a usual colour and the grey of number 0.
     telling = listed[readings.colours != 0]
+    if not (options.snap or listed[readings.kinds < Kind.PALETTE].all()):  # a grey mask of numbers is among them
+        return False
     return bool(
         listed.all() or 2 * telling.sum() > len(telling) or (options.snap and (readings.colours > 0x7F7F7F).any())
     )
@@ -92,20 +107,22 @@ def _default_void(readings: Readings) -> np.ndarray:
 
 
 def _settle_binary(
-    void: np.ndarray, classes: ClassTable | None, options: ReadOptions
+    values: np.ndarray, void: np.ndarray, classes: ClassTable | None, options: ReadOptions
 ) -> tuple[np.ndarray, ClassTable | None]:
-    """In masks of only 0 and 255, only the user knows whether 255 is the object or void."""
+    """Only the user knows whether 255 is the object or void."""
     ignored = {parse_number(text) for text in options.ignore}
-    if 255 in ignored or (classes is None and not void.any()):
+    if 255 in ignored:
         return void, classes
     if void.any() and 0 not in ignored:
         raise InputError(
-            "the masks hold only 0 and 255, and 255 could be the object or void. "
+            "some masks hold only 0 and 255, and 255 could be the object or void. "
             "Pass --ignore none if it is the object, or --ignore 255 if it is void."
         )
-    if classes is not None:
+    if classes is None and 1 in values:
+        classes = ClassTable.numbered(["0", "1"])
+    if classes is not None and len(classes) <= 2:  # with more, 255 is a stray until the table says whose it is
         names = classes.names if len(classes) == 2 else ["background", *classes.names]
-        classes = ClassTable(names, {0: 0, 255: 1})
+        classes = ClassTable(names, {0: 0, 1: 1, 255: 1})
     return np.zeros_like(void), classes
 
 

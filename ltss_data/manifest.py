@@ -14,6 +14,7 @@ from ltss_data.errors import InputError, bullets, plural, some
 from ltss_data.files import Stored, read_json, require_version, write_json
 from ltss_data.formats.layout import SPLITS
 from ltss_data.options import ReadOptions
+from ltss_data.progress import log
 
 FORMAT_VERSION = 1
 
@@ -52,11 +53,16 @@ class Manifest(Stored, kw_only=True, omit_defaults=True):
 def make_manifest(
     dataset: Dataset, split: str, lists: dict[str, list[str]], parameters: dict[str, Any], statistics: dict[str, Any]
 ) -> Manifest:
-    """`lists` are drawn from `split`. The dataset's val and test are inherited, unless drawn from or replaced."""
+    """`lists` are drawn from `split`. The dataset's other splits are inherited, unless they are replaced."""
     drawn = {name: (split, ids) for name, ids in lists.items()}
-    for name in ("val", "test"):
-        if name in dataset.split_names and name not in lists and name != split:
+    for name in (name for name in dataset.split_names if name != split):
+        if name == "val" and name in lists and "test" not in (*lists, *dataset.split_names):
+            log.info("The dataset's own val is this manifest's test split.")
+            drawn["test"] = name, dataset.split(name).ids
+        elif name not in lists:
             drawn[name] = name, dataset.split(name).ids
+        elif name != "train":
+            log.warning(f"The dataset's own {name} split is not in this manifest.")
     base = dataset.base
     origins = {}
     for name, (own, ids) in drawn.items():

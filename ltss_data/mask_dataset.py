@@ -15,6 +15,7 @@ from ltss_data.errors import InputError, bullets, plural, some
 from ltss_data.formats.layout import JPEG_EXTENSIONS, SPLITS, Layout, Listing
 from ltss_data.legend import STRAY, Legend, build_legend
 from ltss_data.masks.blends import MIN_BLENDS, describe_blends
+from ltss_data.masks.mask import Readings
 from ltss_data.options import ReadOptions
 from ltss_data.progress import log
 from ltss_data.ragged import offsets_of, row_of_entries
@@ -58,11 +59,13 @@ class MaskDataset(Dataset):
             declared = str(found)
         if declared is None:
             return self.layout.encodings
-        return {"declared": declared if isinstance(declared, ClassTable) else read_class_table(Path(declared))}
+        table = declared if isinstance(declared, ClassTable) else read_class_table(Path(declared))
+        return {"declared": self.layout.adopting(table, declared if isinstance(declared, str) else "The class table")}
 
     def legend(self, split: str) -> Legend:
         """It may hold strays. Other splits are scanned only if this one leaves the encoding open."""
-        legends = self._legends([split] if self.encodings else self.split_names)
+        alone = self.encodings and not self._may_be_binary([split])
+        legends = self._legends([split] if alone else self.split_names)
         if len(legends) > 1:
             legends = self._legends(self.split_names, among=legends, or_else=legends)
         if len(legends) > 1 and self.layout.usual_encoding not in legends:
@@ -74,8 +77,9 @@ class MaskDataset(Dataset):
         self, splits: list[str], among: Iterable[str] | None = None, or_else: dict[str, Legend] | None = None
     ) -> dict[str, Legend]:
         """The legends that fit the values and differ from each other. If none fits, the one that fits best."""
-        codes = np.unique(np.concatenate([np.unique(self.scan(split).histograms.codes) for split in splits]))
-        options = replace(self.options, ignore=self.options.ignore + self.layout.ignore)
+        codes = np.unique(np.concatenate([self.scan(split).codes for split in splits]))
+        ignore = tuple(map(self.layout.stored_value, self.options.ignore + self.layout.ignore))
+        options, binary = replace(self.options, ignore=ignore), self._may_be_binary(splits) and self._is_binary(splits)
         if not len(codes):
             raise self._unreadable_error(splits[0])
         if options.snap and not self.encodings:
@@ -84,7 +88,8 @@ class MaskDataset(Dataset):
             self._refuse_blends(splits)
         try:
             legends = {
-                name: build_legend(codes, self.encodings.get(name), options) for name in among or self.encodings or [""]
+                name: build_legend(codes, self.encodings.get(name), options, binary)
+                for name in among or self.encodings or [""]
             }
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
@@ -98,6 +103,23 @@ class MaskDataset(Dataset):
             self._refuse_mixture(strays)
         best = min(strays, key=lambda name: len(strays[name]))
         return {best: legends[best]}
+
+    def _may_be_binary(self, splits: list[str]) -> bool:
+        if ("declared" not in self.encodings and self.encodings) or self.layout.category_values is not None:
+            return False
+        numbers = (Readings.of(self.scan(split).codes, self.options.palette == "colour").numbers for split in splits)
+        return all(np.isin(own, (0, 1, 255)).all() for own in numbers)
+
+    def _is_binary(self, splits: list[str]) -> bool:
+        """Whether 255 stands alone beside 0. Void would share some mask with a class."""
+        found = False
+        for histograms in (self.scan(split).histograms for split in splits):
+            numbers = Readings.of(histograms.codes, self.options.palette == "colour").numbers
+            rows = row_of_entries(offsets_of(histograms.lengths))
+            if np.isin(rows[numbers == 255], rows[numbers == 1]).any():
+                return False
+            found |= bool((numbers == 255).any())
+        return found and any((Readings.of(self.scan(split).codes).numbers == 0).any() for split in splits)
 
     def strays(self, split: str, legend: Legend) -> dict[str, list[str]]:
         """The masks that hold values outside the class table, and those values."""

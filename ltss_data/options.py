@@ -15,6 +15,10 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     snap: bool = False  # a stray value becomes the nearest class
     skip_bad: bool = False  # unreadable masks are left out
 
+    @property
+    def ignored(self) -> list[str]:
+        return [text for text in self.ignore if text.lower() != "none"]
+
     def overridden_by(self, other: "ReadOptions") -> "ReadOptions":
         return msgspec.structs.replace(
             self, **{name: value for name, value in msgspec.structs.asdict(other).items() if value}

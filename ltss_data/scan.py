@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
 
@@ -54,6 +55,11 @@ class Scan:
     histograms: Histograms
     decoded: int  # how many masks were not in the cache
     unreadable: dict[str, str] = field(default_factory=dict)  # path → cause
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Distinct and sorted."""
+        return np.unique(self.histograms.codes)
 
 
 def scan_masks(masks: Mapping[str, MaskFile], cache: Path, workers: int | None = None) -> Scan:

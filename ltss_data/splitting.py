@@ -39,15 +39,19 @@ def split_dataset(
     seed: int = 0,
     split: str | None = None,
 ) -> Manifest:
-    """Cuts one split into several. `group_by` is "folder", a regular expression on ids, or a CSV of image and group."""
-    if not (val > 0 and test >= 0 and val + test < 1 and seed >= 0):
-        raise InputError(
-            "--val and --test are shares of the images, such as 0.2, that must leave some for train; --seed is 0 or more."
-        )
+    """Cuts val and test out of train, or test out of val.
+
+    `group_by` is "folder", a regular expression on ids, or a CSV of image and group.
+    """
     dataset = as_dataset(dataset)
     split, source = split or dataset.main_split, dataset.split(split)
-    counts = source.counts
-    shares = {name: share for name, share in (("train", 1 - val - test), ("val", val), ("test", test)) if share}
+    counts, is_held_out = source.counts, split != dataset.main_split
+    if is_held_out and not (split == "val" and 0 < test < 1):
+        raise InputError("Train can be cut into more splits, and val into val and test, as in --split val --test 0.5.")
+    if not (is_held_out or (min(val, test) >= 0 and 0 < val + test < 1)):
+        raise InputError("--val and --test are shares of the images, such as 0.2, that must leave some for train.")
+    wanted = {"val": 1 - test, "test": test} if is_held_out else {"train": 1 - val - test, "val": val, "test": test}
+    shares = {name: share for name, share in wanted.items() if share}
     keys, unit_of = np.unique(_group_keys(source, group_by), return_inverse=True)
     if len(keys) < len(shares):
         raise InputError(
@@ -88,10 +92,10 @@ def _group_keys(source: Split, group_by: str | None) -> list[str]:
     if group_by == "folder":
         masks = source.require_masks()[0].masks
         keys = {image_id: os.path.dirname(masks[image_id].path) for image_id in source.ids}
-    elif os.path.isfile(group_by):
+    elif os.path.isfile(group_by) or group_by.lower().endswith((".csv", ".tsv", ".txt")):
         path = Path(group_by)
         table = find_table(
-            path, read_lines(path), {"image": ID_HEADINGS, "group": _GROUP_HEADINGS}, lambda found: len(found) == 2
+            path, read_lines(path), {"image": ID_HEADINGS, "group": _GROUP_HEADINGS}, lambda found, _: len(found) == 2
         )
         if table is None:
             raise InputError(f"{path}: no header names an image and a group column. Add the header 'image,group'.")

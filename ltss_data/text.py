@@ -63,9 +63,9 @@ class Table:
 
 
 def find_table(
-    path: Path, lines: list[Line], spellings: Mapping[str, Collection[str]], enough: Callable[[set[str]], bool]
+    path: Path, lines: list[Line], spellings: Mapping[str, Collection[str]], enough: Callable[[set[str], int], bool]
 ) -> Table | None:
-    """The table under the first line that names `enough` columns. A column's earliest spelling wins."""
+    """The table under the first line that names `enough` columns among its cells. A column's earliest spelling wins."""
     for position, (_, line) in enumerate(lines[:HEADER_SEARCH]):
         for separator in SEPARATORS:
             cells = [heading(cell) for cell in split_cells(line, separator)]
@@ -77,7 +77,7 @@ def find_table(
                 if free:
                     places[column] = free[0]
             prose = separator == " " and len(places) < len(cells)
-            if enough(set(places)) and not prose:
+            if enough(set(places), len(cells)) and not prose:
                 return _read_rows(Table(path, set(places), [], separator), lines[position:], places)
     return None
 

@@ -61,7 +61,7 @@ def load_initial_weights(model: nn.Module, settings: Settings, names: list[str])
     if run is None:
         return Pretrained(init).load_into(state)
     theirs, _ = read_tensors(run.weights_file())
-    state = {key: tensor for key, tensor in state.items() if not key.endswith("num_batches_tracked")}
+    state = {key: tensor for key, tensor in state.items() if key in theirs or not key.endswith("num_batches_tracked")}
     if unfit := [key for key, tensor in state.items() if key not in theirs or theirs[key].shape != tensor.shape]:
         raise InputError(
             f"{init} does not fit this model: {some(unfit, 2)}. Leave the architecture's settings to --init."

@@ -3,7 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
 
@@ -29,4 +31,14 @@ def trained(scenes, tmp_path_factory):
     from ltss_train import train
 
     root = tmp_path_factory.mktemp("trained")
-    return train(scenes, out=root / "run", workspace=Workspace(root / "work"), method="fm", preset="tiny", device="cpu", steps=80, warmup_steps=5, eval_every=40)
+    return train(
+        scenes,
+        out=root / "run",
+        workspace=Workspace(root / "work"),
+        method="fm",
+        preset="tiny",
+        device="cpu",
+        steps=80,
+        warmup_steps=5,
+        eval_every=40,
+    )

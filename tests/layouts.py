@@ -3,8 +3,9 @@
 import json
 
 import numpy as np
-from helpers import photo, save, stripes, write
 from pycocotools import mask as coco
+
+from helpers import photo, save, stripes, write
 
 ADE = (("training", "ADE_train_00000001"), ("validation", "ADE_val_00000001"))
 COCO = (("train2017", "000000000009"), ("val2017", "000000000139"))
@@ -63,7 +64,10 @@ def coco_file(path, picture, categories, annotations):
 
 
 THINGS = [{"id": 3, "name": "car"}, {"id": 1, "name": "person"}]
-SHAPES = [{"category_id": 1, "segmentation": box(0, 12)}, {"category_id": 3, "segmentation": {"size": [40, 36], "counts": [0, 960, 480]}}]
+SHAPES = [
+    {"category_id": 1, "segmentation": box(0, 12)},
+    {"category_id": 3, "segmentation": {"size": [40, 36], "counts": [0, 960, 480]}},
+]
 
 
 def instances(document, picture, stated="{1}.jpg", splits=COCO):
@@ -89,7 +93,12 @@ def lvis(root):
     categories = [{"id": number, "name": f"c{number}", "frequency": "r"} for number in range(1, 1204)]
     shapes = [{"category_id": 256, "segmentation": box(0, 12)}, {"category_id": 1203, "segmentation": box(12, 24)}]
     for split, stem in PLAIN:
-        coco_file(root / f"lvis/lvis_v1_{split}.json", {"coco_url": f"http://example.org/train2017/{stem}.jpg"}, categories, shapes)
+        coco_file(
+            root / f"lvis/lvis_v1_{split}.json",
+            {"coco_url": f"http://example.org/train2017/{stem}.jpg"},
+            categories,
+            shapes,
+        )
         photo(root / f"coco/train2017/{stem}.jpg", stripes(0, 0, 0))
     return 1203, [255, 1202, -1]
 
@@ -108,24 +117,58 @@ CITY = (("train", "aachen/aachen_000000_000019"), ("val", "lindau/lindau_000000_
 MHP = ([(5, 0, 0), (0, 0, 0), (58, 1, 1)], 59, [5, 0, 58])
 LAYOUTS = {
     "ade20k": simple(ADE, "annotations/{}/{}.png", "images/{}/{}.jpg", (0, 1, 149), 150, [-1, 0, 148]),
-    "ade20k-prepared": simple(ADE, "annotations_detectron2/{}/{}.png", "images/{}/{}.jpg", (0, 1, 149), 150, [0, 1, 149]),
-    "ade20k-full": simple(ADE, "images/ADE/{}/urban/street/{}_seg.png", "images/ADE/{}/urban/street/{}.jpg", [ade_colour(raw) for raw in (2978, 1857, 1)], 847, [0, 255, -1]),
-    "ade20k-full-prepared": simple(ADE, "annotations_detectron2/{}/{}.tif", "images_detectron2/{}/{}.jpg", (255, 846, 65535), 847, [255, 846, -1], np.uint16),
+    "ade20k-prepared": simple(
+        ADE, "annotations_detectron2/{}/{}.png", "images/{}/{}.jpg", (0, 1, 149), 150, [0, 1, 149]
+    ),
+    "ade20k-full": simple(
+        ADE,
+        "images/ADE/{}/urban/street/{}_seg.png",
+        "images/ADE/{}/urban/street/{}.jpg",
+        [ade_colour(raw) for raw in (2978, 1857, 1)],
+        847,
+        [0, 255, -1],
+    ),
+    "ade20k-full-prepared": simple(
+        ADE,
+        "annotations_detectron2/{}/{}.tif",
+        "images_detectron2/{}/{}.jpg",
+        (255, 846, 65535),
+        847,
+        [255, 846, -1],
+        np.uint16,
+    ),
     "coco-stuff": simple(COCO, "annotations/{}/{}.png", "images/{}/{}.jpg", (12, 181, 255), 171, [11, 170, -1]),
     "coco-stuff-download": simple(COCO, "{}/{}.png", "{}/{}.jpg", (89, 181, 0), 171, [79, 170, 0]),
-    "coco-stuff-prepared": simple(COCO, "annotations/{}/{}.png", "images/{}/{}.jpg", (11, 170, 255), 171, [11, 170, -1]),
-    "coco-stuff-mmseg": simple(COCO, "annotations/{}/{}_labelTrainIds.png", "images/{}/{}.jpg", (12, 170, 0), 171, [12, 170, 0]),
+    "coco-stuff-prepared": simple(
+        COCO, "annotations/{}/{}.png", "images/{}/{}.jpg", (11, 170, 255), 171, [11, 170, -1]
+    ),
+    "coco-stuff-mmseg": simple(
+        COCO, "annotations/{}/{}_labelTrainIds.png", "images/{}/{}.jpg", (12, 170, 0), 171, [12, 170, 0]
+    ),
     "mhp-v2": mhp_download,
     "mhpv2_15k": simple(PLAIN, "annotations/{}/{}.png", "images/{}/{}.jpg", *MHP),
     "LV-MHP-v2": simple(PLAIN, "{}_seg/{}.png", "{}_img/{}.jpg", *MHP),
     "mhp-m2fp": simple((("Training", "7"), ("Validation", "8")), "{}/Category_ids/{}.png", "{}/Images/{}.jpg", *MHP),
-    "cityscapes": simple(CITY, "gtFine/{}/{}_gtFine_labelIds.png", "leftImg8bit/{}/{}_leftImg8bit.png", (7, 33, 4), 19, [0, 18, -1]),
-    "cityscapes-prepared": simple(CITY, "gtFine/{}/{}_gtFine_labelTrainIds.png", "leftImg8bit/{}/{}_leftImg8bit.png", (7, 18, 255), 19, [7, 18, -1]),
+    "cityscapes": simple(
+        CITY, "gtFine/{}/{}_gtFine_labelIds.png", "leftImg8bit/{}/{}_leftImg8bit.png", (7, 33, 4), 19, [0, 18, -1]
+    ),
+    "cityscapes-prepared": simple(
+        CITY,
+        "gtFine/{}/{}_gtFine_labelTrainIds.png",
+        "leftImg8bit/{}/{}_leftImg8bit.png",
+        (7, 18, 255),
+        19,
+        [7, 18, -1],
+    ),
     "voc": voc,
     "coco-instances": instances("annotations/instances_{0}.json", "{0}/{1}.jpg"),
-    "cvat": instances("annotations/instances_{0}.json", "images/{0}/{1}.jpg", splits=(("Train", "a"), ("Validation", "a"))),
+    "cvat": instances(
+        "annotations/instances_{0}.json", "images/{0}/{1}.jpg", splits=(("Train", "a"), ("Validation", "a"))
+    ),
     "label-studio": instances("{0}/result.json", "{0}/images/{1}.png", "../../media\\upload\\3\\{1}.png", PLAIN),
-    "roboflow": instances("{0}/_annotations.coco.json", "{0}/{1}.png", "{1}.png", (("train", "a_jpg.rf.1f"), ("valid", "b_jpg.rf.2e"))),
+    "roboflow": instances(
+        "{0}/_annotations.coco.json", "{0}/{1}.png", "{1}.png", (("train", "a_jpg.rf.1f"), ("valid", "b_jpg.rf.2e"))
+    ),
     "coco-things-and-stuff": things_with_stuff,
     "lvis": lvis,
     "coco-panoptic": panoptic,

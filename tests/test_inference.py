@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import TINY, ltss, refusal, text_of
 from PIL import Image
 
+from helpers import TINY, ltss, refusal, text_of
 from ltss_data import Confusion, Evaluation
 from ltss_train import Inference, Predictor, train
 from ltss_train.calibration import choose, cross_fit
@@ -36,7 +36,9 @@ def plain_labels(predictor, picture):
         for mirrored in (False, True)[: 1 + inference.flip]:
             image = torch.tensor(np.array(picture.resize((width, height), Image.BILINEAR))).permute(2, 0, 1)
             image = image.flip(2) if mirrored else image
-            rows, columns = (min(side, crop) if inference.sliding else side for side, crop in zip((height, width), settings.crop))
+            rows, columns = (
+                min(side, crop) if inference.sliding else side for side, crop in zip((height, width), settings.crop)
+            )
             scores, cover = torch.zeros(len(predictor.classes), height, width), torch.zeros(height, width)
             for top in {*range(0, height - rows, 2 * rows // 3), height - rows}:
                 for left in {*range(0, width - columns, 2 * columns // 3), width - columns}:
@@ -52,7 +54,9 @@ def plain_labels(predictor, picture):
 
 
 @pytest.mark.parametrize("size", [(131, 97), (500, 301), (40, 70)])
-@pytest.mark.parametrize("inference", [Inference(), Inference(flip=True), Inference(sliding=True, flip=True, scales=(0.75, 1.5))])
+@pytest.mark.parametrize(
+    "inference", [Inference(), Inference(flip=True), Inference(sliding=True, flip=True, scales=(0.75, 1.5))]
+)
 def test_tiled_inference_equals_the_recipe(scenes, trained, size, inference):
     predictor = Predictor.load(trained, device="cpu", inference=inference)
     predictor.classes.flip_pairs.append((1, 2))
@@ -64,7 +68,10 @@ def test_tiled_inference_equals_the_recipe(scenes, trained, size, inference):
 
 def test_eval_equals_predict_and_then_eval(scenes, run):
     direct = ltss("eval", run, "--splits", "image,pixel")
-    assert min(direct["iou"][:2]) > 70 and json.loads(Path(run, "eval/val/scores.json").read_text())["iou"] == direct["iou"]
+    assert (
+        min(direct["iou"][:2]) > 70
+        and json.loads(Path(run, "eval/val/scores.json").read_text())["iou"] == direct["iou"]
+    )
     out = ltss("predict", run, scenes / "images/val")["out"]
     assert Image.open(f"{out}/overlays/val_0000.jpg").width > 128
     indirect = ltss("eval", scenes, "--predictions", out)
@@ -85,10 +92,15 @@ def test_other_weights_and_data_replace_no_scores(scenes, run):
 
 
 def test_runs_that_differ_only_in_seed_are_one_row(scenes):
-    runs = [train(scenes, method=method, seed=seed, steps=12, warmup_steps=0, **TINY).folder for method, seed in (("baseline", 0), ("fm", 0), ("baseline", 1))]
+    runs = [
+        train(scenes, method=method, seed=seed, steps=12, warmup_steps=0, **TINY).folder
+        for method, seed in (("baseline", 0), ("fm", 0), ("baseline", 1))
+    ]
     first, second = ltss("compare", *runs)["rows"]
     scores = [ltss("eval", run, "--miou-rule", "truth")["miou"] for run in runs]
-    assert (first["scores"]["miou"], first["spread"]["miou"]) == pytest.approx((np.mean(scores[::2]), np.std(scores[::2], ddof=1)))
+    assert (first["scores"]["miou"], first["spread"]["miou"]) == pytest.approx(
+        (np.mean(scores[::2]), np.std(scores[::2], ddof=1))
+    )
     assert second["delta"]["miou"] == pytest.approx(scores[1] - np.mean(scores[::2]))
     assert "(2 seeds)" in text_of("compare", *runs)
     page = Path(ltss("report", *runs[:2])["report"]).read_text()
@@ -97,7 +109,10 @@ def test_runs_that_differ_only_in_seed_are_one_row(scenes):
 
 def test_calibration_is_saved_but_never_scored_where_it_was_tuned(scenes, run):
     result = ltss("calibrate", run)
-    assert len(result["fold_taus"]) == 5 and result["rows"][0]["scores"]["miou"] == ltss("eval", "--miou-rule", "truth")["miou"]
+    assert (
+        len(result["fold_taus"]) == 5
+        and result["rows"][0]["scores"]["miou"] == ltss("eval", "--miou-rule", "truth")["miou"]
+    )
     assert "tuned on" in refusal("eval", "--calibrated")
     assert ltss("predict", scenes / "images/val/val_0000.jpg", "--calibrated")["images"] == 1
 

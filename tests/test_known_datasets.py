@@ -4,10 +4,10 @@ import json
 import cv2
 import numpy as np
 import pytest
-from helpers import SHARED, TINY_FLAGS, ltss, needs_shared, photo, refusal, save, stripes
-from layouts import LAYOUTS, THINGS, ade_colour, coco_file
 from pycocotools.coco import COCO
 
+from helpers import SHARED, TINY_FLAGS, invoke, ltss, needs_shared, photo, refusal, save, stripes
+from layouts import LAYOUTS, THINGS, ade_colour, coco_file
 from ltss_data import ReadOptions, open_dataset
 from ltss_data.formats.coco_masks import _expand
 from ltss_data.formats.readers import download_table
@@ -25,11 +25,15 @@ def test_each_layout_is_read_trained_and_scored(name, tmp_path):
     assert ltss("check", name)["errors"] == 0
     assert ltss("train", name, "--method", "fm", "--steps", 1, "--batch-size", 2, *TINY_FLAGS)["loss"] > 0
     support = ltss("eval", "--device", "cpu")["support"]["pixels"]
-    assert {label: pixels for label, pixels in enumerate(support) if pixels} == {label: 480 for label in expected if label >= 0}
+    assert {label: pixels for label, pixels in enumerate(support) if pixels} == {
+        label: 480 for label in expected if label >= 0
+    }
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["ade20k-150", "ade20k-full-847", "coco-stuff-171", "mhp-v2-59", "cityscapes-19", "voc-21"])
+@pytest.mark.parametrize(
+    "name", ["ade20k-150", "ade20k-full-847", "coco-stuff-171", "mhp-v2-59", "cityscapes-19", "voc-21"]
+)
 def test_class_tables(name):
     rows = list(csv.DictReader((SHARED.parent / "reference/labels" / f"{name}.csv").read_text().splitlines()))
     table = download_table(name.rpartition("-")[0])
@@ -58,7 +62,11 @@ def test_coco_stuff_is_told_apart_by_evidence():
     save("coco/annotations/train2017/000000000003.png", stripes(0, 175))
     save("coco/annotations/train2017/000000000004.png", stripes(0, 11))
     message = refusal("gini", "coco")
-    assert "mixed" in message and "000000000003.png must be raw" in message and "000000000004.png must be prepared" in message
+    assert (
+        "mixed" in message
+        and "000000000003.png must be raw" in message
+        and "000000000004.png must be prepared" in message
+    )
 
 
 def test_a_format_applies_to_a_bare_folder_and_a_copied_layout_proves_nothing():
@@ -73,7 +81,9 @@ def test_mhp_swaps_left_and_right(tmp_path):
     classes = open_dataset("data").split().classes
     for own, other in enumerate(classes.flipped_ids()[:-1]):
         name = classes.names[own]
-        assert classes.names[other] == (name.replace("left", "right") if "left" in name else name.replace("right", "left"))
+        assert classes.names[other] == (
+            name.replace("left", "right") if "left" in name else name.replace("right", "left")
+        )
 
 
 def test_augmented_voc_leaves_val_out(tmp_path):
@@ -117,8 +127,28 @@ def test_painting_equals_pycocotools(name):
     annotations = json.loads(path.read_text())["annotations"]
     train_id = {category: rank + has_background for rank, category in enumerate(sorted(reference.cats))}
     for image in reference.imgs.values():
-        shapes = [(reference.annToMask(own), own["category_id"]) for own in annotations if own["image_id"] == image["id"]]
+        shapes = [
+            (reference.annToMask(own), own["category_id"]) for own in annotations if own["image_id"] == image["id"]
+        ]
         expected = np.full((image["height"], image["width"]), has_background - 1)
         for inside, category in sorted(shapes, key=lambda shape: -int(shape[0].sum())):
             expected[inside > 0] = train_id[category]
         np.testing.assert_array_equal(split.label_map(image["file_name"][:-4]), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "inside"),
+    [("cityscapes", "gtFine"), ("mhp-v2", "train"), ("ade20k", "annotations/training"), ("ade20k-full", "images/ADE")],
+)
+def test_pointing_into_a_known_dataset(name, inside, tmp_path):
+    LAYOUTS[name](tmp_path / "data")
+    assert ltss("gini", f"data/{inside}") == ltss("gini", "data")
+
+
+def test_classes_and_ignore_go_by_a_json_files_names_and_ids(tmp_path):
+    LAYOUTS["coco-instances"](tmp_path / "data")
+    (tmp_path / "names.txt").write_text("car\nbird\nperson\n")
+    for options, expected in ((ReadOptions(classes="names.txt"), [3, 1, 0]), (ReadOptions(ignore=("3",)), [1, -1, 0])):
+        assert open_dataset("data", options).split().label_map("000000000009")[0, ::12].tolist() == expected
+    photo("data/train2017/unlisted.jpg", stripes(0))
+    assert "unlisted.jpg" in invoke("check", "data").stdout

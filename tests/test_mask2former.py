@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from fm_in_transformers import use_fm
-from helpers import counts_of
 from msgspec.structs import replace
 from transformers import Mask2FormerForUniversalSegmentation
 from transformers.models.mask2former import modeling_mask2former as reference
 
-from ltss_train.interop.checkpoint import write_transformers
+from fm_in_transformers import use_fm
+from helpers import counts_of
+from ltss_train.interop.checkpoint import Pretrained, write_transformers
 from ltss_train.interop.configs import our_architecture
-from ltss_train.interop.checkpoint import Pretrained
 from ltss_train.interop.names import their_parts
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.criterion import QueryCriterion
@@ -30,7 +29,18 @@ from ltss_train.warm_start import load_initial_weights
 
 CLASSES, POINTS = 7, 200
 NAMES = list("abcdefg")
-SMALL = Settings(backbone="resnet18", backbone_weights="none", width=64, heads=4, encoder_layers=2, encoder_ffn=48, decoder_layers=4, decoder_ffn=80, queries=12, points=POINTS)
+SMALL = Settings(
+    backbone="resnet18",
+    backbone_weights="none",
+    width=64,
+    heads=4,
+    encoder_layers=2,
+    encoder_ffn=48,
+    decoder_layers=4,
+    decoder_ffn=80,
+    queries=12,
+    points=POINTS,
+)
 CPU = torch.device("cpu")
 
 
@@ -59,7 +69,16 @@ def batch():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"backbone": "resnet50", "width": 256, "heads": 8, "encoder_layers": 6, "encoder_ffn": 1024, "decoder_layers": 9, "decoder_ffn": 2048, "queries": 100},
+        {
+            "backbone": "resnet50",
+            "width": 256,
+            "heads": 8,
+            "encoder_layers": 6,
+            "encoder_ffn": 1024,
+            "decoder_layers": 9,
+            "decoder_ffn": 2048,
+            "queries": 100,
+        },
         {"frozen_norm": False},
         {"backbone": "swin_tiny_patch4_window7_224"},
         {"backbone": "convnext_atto"},
@@ -86,7 +105,9 @@ def test_logits_are_equal_and_survive_the_trip_back(changes, tmp_path):
 def test_costs_losses_and_gradients_are_equal_at_the_same_points(tmp_path):
     ours, theirs = pair(replace(SMALL, frozen_norm=False), tmp_path / "there")
     images, targets, masks, classes = batch()
-    criterion = QueryCriterion(Matcher(np.ones(CLASSES, int)), ClassLoss(CLASSES), points=POINTS, ignored_as_negative=True)
+    criterion = QueryCriterion(
+        Matcher(np.ones(CLASSES, int)), ClassLoss(CLASSES), points=POINTS, ignored_as_negative=True
+    )
     output, layers = ours(images), SMALL.decoder_layers + 1
     loss = sum(criterion(output, targets, noise=Noise([1, 2], CPU)).values())
 
@@ -101,13 +122,19 @@ def test_costs_losses_and_gradients_are_equal_at_the_same_points(tmp_path):
         own_draws = draws[own][(pairs.images[own] * 100 + pairs.queries[own]).argsort()]
         queue += [*cost_points[:, layer, None], *own_draws.split(3 * POINTS, dim=1)]
     with (
-        patch.object(torch, "rand", lambda *shape, **_: queue.pop(0).contiguous().view(shape) if len(shape) == 3 else torch.ones(())),
+        patch.object(
+            torch,
+            "rand",
+            lambda *shape, **_: queue.pop(0).contiguous().view(shape) if len(shape) == 3 else torch.ones(()),
+        ),
         patch.object(reference, "linear_sum_assignment", wraps=reference.linear_sum_assignment) as assignment,
     ):
         expected = theirs(ours.backbone.normalise(images), mask_labels=masks, class_labels=classes).loss
 
     costs = criterion.costs(output, targets, cost_points)
-    for call, (layer, image) in zip(assignment.call_args_list, [(layer, image) for layer in order for image in (0, 1)], strict=True):
+    for call, (layer, image) in zip(
+        assignment.call_args_list, [(layer, image) for layer in order for image in (0, 1)], strict=True
+    ):
         torch.testing.assert_close(costs[layer, image, :, : len(classes[image])], call.args[0], atol=1e-4, rtol=0)
     assert loss.item() == pytest.approx(expected.item(), abs=1e-4)
     loss.backward()
@@ -136,9 +163,25 @@ def test_the_recipes_parameter_counts_and_groups():
     model = build_model(settings, 150)
     sizes = [sum(p.numel() for p in part.parameters()) for part in (model, model.backbone, model.pixel_decoder)]
     assert sizes == [44_041_367, 23_508_032, 6_035_904]
-    group_of = {p: (group["base_lr"], group["weight_decay"]) for group in build_optimiser(model, settings).param_groups for p in group["params"]}
-    names = ("backbone.network.conv1.weight", "class_head.bias", "pixel_decoder.level_vectors", "level_vectors.weight", "norm.weight")
-    assert [group_of[model.get_parameter(name)] for name in names] == [(pytest.approx(1e-5), 0.05), (1e-4, 0.05), (1e-4, 0.05), (1e-4, 0), (1e-4, 0)]
+    group_of = {
+        p: (group["base_lr"], group["weight_decay"])
+        for group in build_optimiser(model, settings).param_groups
+        for p in group["params"]
+    }
+    names = (
+        "backbone.network.conv1.weight",
+        "class_head.bias",
+        "pixel_decoder.level_vectors",
+        "level_vectors.weight",
+        "norm.weight",
+    )
+    assert [group_of[model.get_parameter(name)] for name in names] == [
+        (pytest.approx(1e-5), 0.05),
+        (1e-4, 0.05),
+        (1e-4, 0.05),
+        (1e-4, 0),
+        (1e-4, 0),
+    ]
     assert [lr_factor(step, settings) for step in (0, 50)] == [1, 0.5**0.9]
 
 
@@ -148,7 +191,9 @@ def test_ignored_pixels_count_only_under_the_papers_rule():
     features = torch.randn(1, 4, 16, 16, requires_grad=True)
     output = QueryOutput(torch.randn(1, 1, 3, 2), torch.randn(1, 1, 3, 4), features)
     for as_negative in (True, False):
-        criterion = QueryCriterion(Matcher(np.ones(1, int)), ClassLoss(1), points=POINTS, ignored_as_negative=as_negative)
+        criterion = QueryCriterion(
+            Matcher(np.ones(1, int)), ClassLoss(1), points=POINTS, ignored_as_negative=as_negative
+        )
         (gradient,) = torch.autograd.grad(sum(criterion(output, Targets.of(labels)).values()), features)
         assert gradient[..., :6].any() and gradient[..., 8:].any() == as_negative
         changed = output._replace(mask_features=features + F.pad(torch.ones(8), (8, 0)))

@@ -3,10 +3,10 @@ import json
 
 import numpy as np
 import pytest
-from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, text_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, text_of
 from ltss_data import frequency_groups, gini
 from ltss_data.measures import group_names, measure, sorted_gini, verdict
 
@@ -40,7 +40,10 @@ def test_weights_by_hand():
     assert counts.weights("pixel").tolist() == [0.2, 0.1, 0]
 
 
-@pytest.mark.parametrize(("name", "image", "pixel"), [("coco-stuff-lt", 0.669, 0.773), ("mhp-v2-lt", 0.701, 0.909), ("ade20k-full", 0.865, 0.934)])
+@pytest.mark.parametrize(
+    ("name", "image", "pixel"),
+    [("coco-stuff-lt", 0.669, 0.773), ("mhp-v2-lt", 0.701, 0.909), ("ade20k-full", 0.865, 0.934)],
+)
 def test_benchmarks_give_table_one_with_no_download(name, image, pixel):
     result = ltss("gini", name)
     assert (result["image"]["gini"], result["pixel"]["gini"]) == pytest.approx((image, pixel), abs=0.001)
@@ -70,5 +73,11 @@ def test_expected_answers(entry):
     path, *rest = entry.replace(",", "").split()
     result = ltss("gini", SHARED / path, *(["--split", rest[0]] if rest and rest[0] in ("train", "val") else []))
     for key, expected in EXPECTED[entry].items():
-        found = result[key] if key in result else result[key[:-5]]["gini"] if key.endswith("_gini") else result["image"][key]
+        found = (
+            result[key]
+            if key in result
+            else result[key[:-5]]["gini"]
+            if key.endswith("_gini")
+            else result["image"][key]
+        )
         assert found == pytest.approx(expected, abs=1e-6 if "gini" in key else 0.005), key

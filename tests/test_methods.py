@@ -4,12 +4,12 @@ from itertools import islice, permutations
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, TINY_FLAGS, counts_of, ltss, refusal, save, text_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 from scipy.optimize import linear_sum_assignment
 
+from helpers import TINY, TINY_FLAGS, counts_of, ltss, refusal, save, text_of, write
 from ltss_data import open_dataset
 from ltss_data.benchmarks import load_benchmark
 from ltss_data.frequencies import class_repeat_factors, queries_per_class, tail_threshold
@@ -40,7 +40,7 @@ def test_equation_three_by_hand():
 
 
 def test_the_default_threshold():
-    assert tail_threshold(np.array([0.9, 0.2]) ) == 0.2  # two classes leave no common group
+    assert tail_threshold(np.array([0.9, 0.2])) == 0.2  # two classes leave no common group
     assert tail_threshold(np.array([0, 0, 0, 0.1, 0.2, 0.3, 0.4])) == 0.2
     for name, published in (("ade20k-full", 0.00055), ("coco-stuff-lt", 0.0032), ("mhp-v2-lt", 0.0062)):
         benchmark = load_benchmark(name)
@@ -54,15 +54,24 @@ def test_matching_is_optimal_and_one_query_each_is_plain_matching(seed):
     assert sorted(zip(queries, targets)) == list(zip(*linear_sum_assignment(costs)))
     queries, targets = Matcher(np.array([1, 2, 1])).assign(costs, classes)
     assert targets.tolist() == [0, 1, 1, 2] and len(set(queries)) == 4
-    assert costs[queries, targets].sum() == pytest.approx(min(costs[own, targets].sum() for own in permutations(range(6), 4)))
+    assert costs[queries, targets].sum() == pytest.approx(
+        min(costs[own, targets].sum() for own in permutations(range(6), 4))
+    )
 
 
 def test_frequent_classes_give_up_their_copies_first():
     matcher = Matcher(np.array([2, 5, 2]), np.array([0.5, 0.01, 0.3]))
-    assert [matcher.copies(np.arange(3), queries).tolist() for queries in (9, 8, 5, 3)] == [[2, 5, 2], [1, 5, 2], [1, 3, 1], [1, 1, 1]]
+    assert [matcher.copies(np.arange(3), queries).tolist() for queries in (9, 8, 5, 3)] == [
+        [2, 5, 2],
+        [1, 5, 2],
+        [1, 3, 1],
+        [1, 1, 1],
+    ]
 
 
-@pytest.mark.parametrize(("name", "repeated", "most"), [("ade20k-full", 207, 2.77), ("coco-stuff-lt", 35, 4.94), ("mhp-v2-lt", 4, 2.88)])
+@pytest.mark.parametrize(
+    ("name", "repeated", "most"), [("ade20k-full", 207, 2.77), ("coco-stuff-lt", 35, 4.94), ("mhp-v2-lt", 4, 2.88)]
+)
 def test_rfs_at_the_released_thresholds(name, repeated, most):
     benchmark = load_benchmark(name)
     factors = class_repeat_factors(np.array(benchmark.image_counts) / benchmark.images, benchmark.training["rfs"]["t"])
@@ -102,7 +111,9 @@ def test_eql_by_hand():
     sizes, p = np.array([1, 5, 6, 7, 8]), [0.5, 0.1, 0.1, 0.1, 0.1, 0.1]
     always = EqualisationLoss(sizes, 1.0)
     assert [loss_of(always, p, label) for label in (1, 0, 5)] == pytest.approx([math.log(5), math.log(2), math.log(10)])
-    assert loss_of(EqualisationLoss(sizes), p, *[1] * 4000) == pytest.approx(0.9 * math.log(5) + 0.1 * math.log(10), abs=0.02)
+    assert loss_of(EqualisationLoss(sizes), p, *[1] * 4000) == pytest.approx(
+        0.9 * math.log(5) + 0.1 * math.log(10), abs=0.02
+    )
 
 
 def test_seesaw_by_hand():
@@ -112,13 +123,17 @@ def test_seesaw_by_hand():
     expected = -math.log(0.25 / (0.25 + 0.5 + 0.25)) - (math.log(0.8) + math.log(0.2)) / 2
     assert loss_of(loss, [0.2, 0.4, 0.2, 0.2], 0, 3) == pytest.approx(expected)
     assert loss.matched.tolist() == [8, 2, 20]
-    assert loss_of(loss, [0.4, 0.2, 0.2, 0.2], 0) == pytest.approx(-math.log(0.5 / (0.5 + 0.25 * 2 / 9 + 0.25)) - math.log(0.8))
+    assert loss_of(loss, [0.4, 0.2, 0.2, 0.2], 0) == pytest.approx(
+        -math.log(0.5 / (0.5 + 0.25 * 2 / 9 + 0.25)) - math.log(0.8)
+    )
 
 
 def test_heads():
     features, objectness, cosine = torch.randn(5, 8), ObjectnessHead(8, 4), CosineHead(8, 4)
     raw = features @ objectness.weight.T + objectness.bias
-    torch.testing.assert_close(objectness(features).softmax(1)[:, :3], raw[:, :3].softmax(1) * raw[:, 3:].softmax(1)[:, :1])
+    torch.testing.assert_close(
+        objectness(features).softmax(1)[:, :3], raw[:, :3].softmax(1) * raw[:, 3:].softmax(1)[:, :1]
+    )
     torch.testing.assert_close(cosine(features), 30 * torch.cosine_similarity(features[:, None], cosine.weight, dim=2))
 
 
@@ -155,14 +170,18 @@ def test_x_paste_from_a_pool_has_the_real_objects_size(scenes):
 FIRST_STAGES = [name for name, method in METHODS.items() if not method.second_stage]
 
 
-@pytest.mark.parametrize("method", ["baseline", *FIRST_STAGES, "fm,rfs", "fm,copy-paste", "fm,seesaw", "fm,x-paste", "focal,class-balanced"])
+@pytest.mark.parametrize(
+    "method", ["baseline", *FIRST_STAGES, "fm,rfs", "fm,copy-paste", "fm,seesaw", "fm,x-paste", "focal,class-balanced"]
+)
 def test_the_loss_falls(scenes, method):
     run = train(scenes, method=method, steps=20, log_every=5, warmup_steps=2, batch_size=2, **TINY)
     losses = [record["loss"] for record in run.metrics()]
     assert losses[-1] < 0.9 * losses[0] and run.progress()["skipped"] == 0
 
 
-@pytest.mark.parametrize(("method", "changed"), [("crt", {"class_head.weight", "class_head.bias"}), ("lws", set()), ("tau-norm", set())])
+@pytest.mark.parametrize(
+    ("method", "changed"), [("crt", {"class_head.weight", "class_head.bias"}), ("lws", set()), ("tau-norm", set())]
+)
 def test_second_stages_change_only_the_classifier(scenes, trained, method, changed):
     second = train(scenes, method=method, init=str(trained.folder), device="cpu")
     before, after = (load_file(run.weights_file()) for run in (trained, second))
@@ -171,37 +190,77 @@ def test_second_stages_change_only_the_classifier(scenes, trained, method, chang
     if method == "lws":
         assert (after["class_head.scale"] != 1).all()
     if method == "tau-norm":
-        torch.testing.assert_close((after["class_head.scale"][:, None] * after["class_head.weight"]).norm(dim=1)[:-1], torch.ones(20))
+        torch.testing.assert_close(
+            (after["class_head.scale"][:, None] * after["class_head.weight"]).norm(dim=1)[:-1], torch.ones(20)
+        )
     assert ltss("eval", second.folder, "--device", "cpu")["miou"] >= 0
 
 
 @pytest.mark.parametrize(
     ("method", "reason"),
-    [("rfs,cas", "the sampler"), ("seesaw,focal", "the class loss"), ("crt", "--init"), ("fm,tau-norm", "trains nothing"), ("seasaw", "Did you mean 'seesaw'")],
+    [
+        ("rfs,cas", "the sampler"),
+        ("seesaw,focal", "the class loss"),
+        ("crt", "--init"),
+        ("fm,tau-norm", "trains nothing"),
+        ("seasaw", "Did you mean 'seesaw'"),
+    ],
 )
 def test_what_cannot_work_is_refused(scenes, method, reason):
     assert reason in refusal("train", scenes, "--method", method, "--dry-run")
 
 
 def test_settings_come_from_the_preset_then_the_file_then_flags(scenes):
-    config = write("run.toml", 'preset = "paper"\nmethod = "fm"\nlr = 0.5\nbatch-size = 6\nsteps = 9\n[fm]\ns = 3\nt = 0.5\n')
-    settings = ltss("train", scenes, "--config", config, "--lr", 0.25, "--epochs", 2, "--fm-t", 0.1, "--dry-run")["settings"]
-    assert [settings[key] for key in ("lr", "batch_size", "steps", "queries", "ignored_as_negative")] == [0.25, 6, 20, 100, True]
+    config = write(
+        "run.toml", 'preset = "paper"\nmethod = "fm"\nlr = 0.5\nbatch-size = 6\nsteps = 9\n[fm]\ns = 3\nt = 0.5\n'
+    )
+    settings = ltss("train", scenes, "--config", config, "--lr", 0.25, "--epochs", 2, "--fm-t", 0.1, "--dry-run")[
+        "settings"
+    ]
+    assert [settings[key] for key in ("lr", "batch_size", "steps", "queries", "ignored_as_negative")] == [
+        0.25,
+        6,
+        20,
+        100,
+        True,
+    ]
     assert settings["methods"] == {"fm": {"t": 0.1, "s": 3, "rule": "paper", "level": "image"}}
     assert "Did you mean 'queries'" in refusal("train", "--config", write("bad.toml", "querys = 3"), "--dry-run")
     assert "`lr`" in refusal("train", "--lr", -1, "--dry-run")
     assert "queries=6" in refusal("train", "--set", "queries=3", "--dry-run")
-    swin = ltss("train", "--preset", "paper", "--backbone", "swin_large_patch4_window12_384.ms_in22k", "--dry-run")["settings"]
+    swin = ltss("train", "--preset", "paper", "--backbone", "swin_large_patch4_window12_384.ms_in22k", "--dry-run")[
+        "settings"
+    ]
     assert [swin[key] for key in ("crop", "max_size", "drop_path", "steps")] == [[640, 640], 2560, 0.3, 450]
 
 
 def test_a_dry_run_by_hand(workspace):
     labels = write("list.txt", "a 0 1 2 3 4\nb 0 1 2 3\nc 0 1 2\nd 0 1\ne 0\n")
-    flags = ("--method", "fm,rfs", "--steps", 10, "--batch-size", 1, "--set", "queries=10", "--set", "rfs.t=0.8", *TINY_FLAGS)
+    flags = (
+        "--method",
+        "fm,rfs",
+        "--steps",
+        10,
+        "--batch-size",
+        1,
+        "--set",
+        "queries=10",
+        "--set",
+        "rfs.t=0.8",
+        *TINY_FLAGS,
+    )
     result = ltss("train", labels, *flags, "--dry-run")
     total = 2 + 2**0.5 + (4 / 3) ** 0.5 + 2  # of the repeat factors
-    assert result["queries_per_class"] == [2, 2, 2, 2, 3] and result["share_short_of_queries"] == pytest.approx(2 / total)
-    rare = {"classes": 1, "seen_baseline": 2, "matched_baseline": 2, "seen_method": 20 / total, "matched_method": 60 / total}
+    assert result["queries_per_class"] == [2, 2, 2, 2, 3] and result["share_short_of_queries"] == pytest.approx(
+        2 / total
+    )
+    rare = {
+        "classes": 1,
+        "seen_baseline": 2,
+        "matched_baseline": 2,
+        "seen_method": 20 / total,
+        "matched_method": 60 / total,
+    }
     assert result["groups"]["rare"] == pytest.approx(rare)
     assert not (workspace / "runs").exists()
     idle = text_of("train", "--method", "rfs", "--set", "rfs.t=0.001", "--fm-s", 3, "--dry-run")

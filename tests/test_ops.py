@@ -18,7 +18,10 @@ from ltss_train.settings import Settings
 def test_fused_deformable_attention_equals_the_plain_one(depth, seed, shapes):
     torch.manual_seed(seed)
     values = torch.randn(2, sum(height * width for height, width in shapes), 3, depth)
-    inputs = [own.requires_grad_() for own in (values, 1.6 * torch.rand(2, 5, 3, len(shapes), 4, 2) - 0.3, torch.rand(2, 5, 3, len(shapes), 4))]
+    inputs = [
+        own.requires_grad_()
+        for own in (values, 1.6 * torch.rand(2, 5, 3, len(shapes), 4, 2) - 0.3, torch.rand(2, 5, 3, len(shapes), 4))
+    ]
     upstream, results = torch.randn(2, 5, 3 * depth), []
     for attention in (deformable_attention, plain_deformable_attention):
         output = attention(inputs[0], tuple(shapes), *inputs[1:])
@@ -27,7 +30,9 @@ def test_fused_deformable_attention_equals_the_plain_one(depth, seed, shapes):
 
 
 def test_wild_locations_read_nothing():
-    locations = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30]).view(1, 1, 1, 1, 4, 1).expand(-1, -1, -1, -1, -1, 2)
+    locations = (
+        torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30]).view(1, 1, 1, 1, 4, 1).expand(-1, -1, -1, -1, -1, 2)
+    )
     assert not deformable_attention(torch.ones(1, 4, 1, 16), ((2, 2),), locations, torch.ones(1, 1, 1, 1, 4)).any()
 
 
@@ -35,11 +40,18 @@ def test_wild_locations_read_nothing():
 def test_resizing_only_the_crop_equals_resizing_it_all(seed):
     rng = np.random.default_rng(seed)
     size, shape = (tuple(rng.integers(20, 150, 2).tolist()) for _ in range(2))
-    picture, labels = Image.fromarray(rng.integers(256, size=(*size, 3), dtype=np.uint8)), rng.integers(847, size=size, dtype=np.int16)
-    rows, columns = (range(start, rng.integers(start + 1, side + 1)) for side in shape for start in [rng.integers(side)])
+    picture, labels = (
+        Image.fromarray(rng.integers(256, size=(*size, 3), dtype=np.uint8)),
+        rng.integers(847, size=size, dtype=np.int16),
+    )
+    rows, columns = (
+        range(start, rng.integers(start + 1, side + 1)) for side in shape for start in [rng.integers(side)]
+    )
     crop, window = resize_and_crop(picture, labels, shape, (rows, columns)), np.ix_(rows, columns)
     assert np.abs(crop.image - np.array(picture.resize(shape[::-1], Image.BILINEAR), int)[window]).max() <= 1
-    np.testing.assert_array_equal(crop.labels, F.interpolate(torch.from_numpy(labels).float()[None, None], shape)[0, 0].numpy()[window])
+    np.testing.assert_array_equal(
+        crop.labels, F.interpolate(torch.from_numpy(labels).float()[None, None], shape)[0, 0].numpy()[window]
+    )
 
 
 def test_resized_shapes():
@@ -48,15 +60,22 @@ def test_resized_shapes():
 
 @pytest.mark.parametrize(("saturation", "hue"), [(0.6, 0), (1.4, 0), (1, -18), (1.2, 11)])
 def test_colour_changes_equal_opencvs(saturation, hue):
-    image, identity = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8), np.arange(256, dtype=np.uint8)
+    image, identity = (
+        np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8),
+        np.arange(256, dtype=np.uint8),
+    )
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV).astype(int)
     hsv = np.dstack([(hsv[..., 0] + hue) % 180, (hsv[..., 1] * saturation).clip(0, 255), hsv[..., 2]]).astype(np.uint8)
-    errors = np.abs(recolour(image, identity, saturation, hue, identity) - cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).astype(int))
+    errors = np.abs(
+        recolour(image, identity, saturation, hue, identity) - cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB).astype(int)
+    )
     assert np.quantile(errors, 0.98) <= 1 and errors.max() <= 9  # a hue that rounds the other way moves a channel by 8
 
 
 def test_flips_swap_left_and_right_and_padding_is_ignored():
-    augment = Augmentation(Settings(size=40, scales=(1, 1), crop=(64, 64), colour_jitter=False), np.array([1, 0, -1], np.int16))
+    augment = Augmentation(
+        Settings(size=40, scales=(1, 1), crop=(64, 64), colour_jitter=False), np.array([1, 0, -1], np.int16)
+    )
     labels = np.repeat(np.array([[0, 1]], np.int16), 20, axis=1).repeat(40, axis=0)
     picture = Image.fromarray(np.dstack([labels * 255] * 3).astype(np.uint8))
     crops = [augment(picture, labels, np.random.default_rng(seed)) for seed in range(8)]

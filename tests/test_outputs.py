@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ltss, photo, refusal, save, stripes, text_of, write
-from layouts import LAYOUTS
 from PIL import Image
 
+from helpers import ltss, photo, refusal, save, stripes, text_of, write
+from layouts import LAYOUTS
 from ltss_data import open_dataset
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "[bold]x[/]", r"$\frac$", "\x1b[31mred"]
@@ -47,12 +47,12 @@ def test_labels_stay_text_in_tables(odd_names):
 
 @pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.pdf", b"%PDF"), ("p.svg", b"<?xml")])
 def test_plot_formats(scenes, name, start):
-    ltss("build-subset", scenes, "--target-gini", 0.6, "--plot", name)
+    ltss("build-subset", scenes, "--target-gini", 0.55, "--plot", name)
     assert Path(name).read_bytes().startswith(start)
 
 
 def test_a_wrong_plot_name_stops_before_any_work(scenes, workspace):
-    assert ".png, .svg or .pdf" in refusal("build-subset", scenes, "--target-gini", 0.6, "--plot", "p.txt")
+    assert ".png, .svg or .pdf" in refusal("build-subset", scenes, "--target-gini", 0.55, "--plot", "p.txt")
     assert not (workspace / "manifests").exists()
 
 
@@ -63,7 +63,11 @@ def test_reports_of_inputs_without_pictures():
 
 @pytest.mark.parametrize(
     ("format", "line"),
-    [("list", "aachen_000000_000019"), ("mask2former-lt", "aachen_000000_000019.jpg"), ("mmsegmentation", "aachen/aachen_000000_000019")],
+    [
+        ("list", "aachen_000000_000019"),
+        ("mask2former-lt", "aachen_000000_000019.jpg"),
+        ("mmsegmentation", "aachen/aachen_000000_000019"),
+    ],
 )
 def test_lists(tmp_path, format, line):
     LAYOUTS["cityscapes"](tmp_path / "data")
@@ -83,7 +87,7 @@ def test_detectron2_folder(tmp_path, layout, stored):
 
 def test_hugging_face_folder(scenes):
     shutil.copytree(scenes, "data")
-    images = ltss("build-subset", "data", "--target-gini", 0.6)["images"]
+    images = ltss("build-subset", "data", "--target-gini", 0.55)["images"]
     ltss("export", "--format", "huggingface", "--out", "out")
     shutil.rmtree("data")
     for split, count in (("train", images), ("validation", 8)):
@@ -95,4 +99,8 @@ def test_hugging_face_folder(scenes):
 def test_class_weights_by_hand():
     path = write("counts.csv", "name,count\na,100\nb,50\nc,16\nd,4\ne,1\n")  # t is d's
     classes = json.loads(Path(ltss("export", path, "--format", "json")["out"]).read_text())["classes"]
-    assert [(own["queries"], own["repeat_factor"], own["image_group"]) for own in classes[2:]] == [(2, 1, "frequent"), (2, 1, "common"), (4, 2, "rare")]
+    assert [(own["queries"], own["repeat_factor"], own["image_group"]) for own in classes[2:]] == [
+        (2, 1, "frequent"),
+        (2, 1, "common"),
+        (4, 2, "rare"),
+    ]

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ltss, photo, refusal, save, stripes, text_of, write
 from PIL import Image
 
+from helpers import ltss, photo, refusal, save, stripes, text_of, write
 from ltss_data import ReadOptions, open_dataset
 
 RED, GREEN, BLACK = (200, 0, 0), (0, 200, 0), (0, 0, 0)
@@ -146,7 +146,9 @@ flip_pairs = [["left", "right"]]
 """
 
 
-@pytest.mark.parametrize("text", [TOML, "\ufeff# My data\r\n\r\n" + TOML.replace("\n", "\r\n").replace("masks", "Masks")])
+@pytest.mark.parametrize(
+    "text", [TOML, "\ufeff# My data\r\n\r\n" + TOML.replace("\n", "\r\n").replace("masks", "Masks")]
+)
 def test_ltss_toml(text):
     for split in ("training", "valid"):
         save(f"data/gt/{split}/a_ids.png", stripes(7, 0, 10, 9))
@@ -167,7 +169,12 @@ def test_a_folder_per_class():
         for index in range(count):
             photo(f"data/{name}/{index}.jpg", stripes(0))
     result = ltss("gini", "data")
-    assert (result["names"], result["images"], result["image"]["gini"], result["pixel"]) == (["cat", "train"], 4, 0.25, None)
+    assert (result["names"], result["images"], result["image"]["gini"], result["pixel"]) == (
+        ["cat", "train"],
+        4,
+        0.25,
+        None,
+    )
 
 
 def test_check_lists_everything_at_once():
@@ -207,3 +214,51 @@ def test_check_lists_everything_at_once():
         ("class missing from val", "data (val)"),
     }
     refusal("check", "data")
+
+
+def test_zero_and_255_is_one_question_for_all_splits():
+    save("data/masks/train/a.png", stripes(0, 255))
+    save("data/masks/train/b.png", stripes(0, 1))
+    save("data/masks/val/c.png", stripes(0, 0))
+    write("data/classes.txt", "crack\n")
+    assert "object or void" in refusal("gini", "data", "--split", "val")
+    assert [labels_of("data", *where, ignore=("none",)) for where in (("a",), ("b",), ("c", "val"))] == [
+        [0, 1],
+        [0, 1],
+        [0, 0],
+    ]
+    save("data/masks/val/c.png", stripes(0, 1, 255))  # void, as it borders a class
+    write("data/classes.txt", "background\ncrack\n")
+    assert labels_of("data") == [0, -1] and "255 is ignored" in text_of("gini", "data")
+
+
+@pytest.mark.parametrize(
+    "names", [("class/a.png", "instance/a.png"), ("a_labelIds.png", "a_instanceIds.png"), ("a.png", "a_color.png")]
+)
+def test_two_kinds_of_mask_are_not_pooled(names):
+    for name in names:
+        save(f"data/labels/{name}", stripes(0, 1))
+    assert "two kinds of mask" in refusal("gini", "data")
+
+
+def test_splits_with_different_class_files():
+    for split, names in (("train", "background\ncat\n"), ("valid", "background\ndog\ncat\n")):
+        save(f"data/{split}/a_mask.png", stripes(0, 1))
+        write(f"data/{split}/_classes.csv", names)
+    assert "differ" in refusal("gini", "data")
+
+
+def test_cvats_mask_export():
+    for split, stem in (("Train", "sub/a"), ("Validation", "b")):
+        save(f"data/SegmentationClass/{stem}.png", stripes(BLACK, RED))
+        photo(f"data/JPEGImages/{stem}.jpg", stripes(0, 0))
+        write(f"data/ImageSets/Segmentation/{split}.txt", stem)
+    write("data/labelmap.txt", "# label:color_rgb:parts:actions\nbackground:0,0,0::\nroof:200,0,0::\n")
+    assert (labels_of("data"), open_dataset("data").split("val").ids) == ([0, 1], ["b"])
+    assert ltss("check", "data")["findings"] == []
+
+
+def test_a_remap_merges_classes():
+    save("data/masks/a.png", stripes(0, 1, 2, 3))
+    write("data/ltss.toml", 'classes = ["void", "car", "van", "tree"]\n[remap]\n0 = "ignore"\n2 = "car"\n')
+    assert (labels_of("data"), ltss("gini", "data")["names"]) == ([-1, 0, 0, 1], ["car", "tree"])

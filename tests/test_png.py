@@ -7,11 +7,11 @@ import zlib
 
 import numpy as np
 import pytest
-from helpers import save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from helpers import save
 from ltss_data.masks.mask import Readings, UnreadableError, grey_mask
 from ltss_data.masks.png import SIGNATURE, decode_png
 from ltss_data.masks.read import read_mask
@@ -44,7 +44,9 @@ def random_png(rng, layout, width, height, style):
     methods = rng.integers(5, size=height) if rng.random() < 0.5 else np.full(height, rng.integers(5))
     if style == "sparse residuals":  # any residuals are a valid image, so this reaches what no encoder writes
         residuals = rng.integers(256, size=(height, stride)) * (rng.random((height, stride)) < 0.03)
-        return png_of(np.column_stack([methods, residuals]).astype(np.uint8).tobytes(), width, height, colour_type, depth)
+        return png_of(
+            np.column_stack([methods, residuals]).astype(np.uint8).tobytes(), width, height, colour_type, depth
+        )
     pixels = rng.integers(256, size=(height, stride // step, step))
     if style == "boxes":
         pixels[:] = pixels[0, 0]
@@ -55,7 +57,12 @@ def random_png(rng, layout, width, height, style):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @settings(max_examples=150)
-@given(st.integers(0, 2**32), st.integers(1, 200), st.integers(1, 12), st.sampled_from(["boxes", "noise", "sparse residuals"]))
+@given(
+    st.integers(0, 2**32),
+    st.integers(1, 200),
+    st.integers(1, 12),
+    st.sampled_from(["boxes", "noise", "sparse residuals"]),
+)
 def test_kernel_equals_pillow(layout, seed, width, height, style):
     data = random_png(np.random.default_rng(seed), layout, width, height, style)
     mask, expected = decode_png(data), np.array(Image.open(io.BytesIO(data)))
@@ -115,7 +122,9 @@ kernels.copy_block, kernels.store_word = copy_block, store_word
 test_png.fuzz(300)
 """
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.path.dirname(__file__)}
-    result = subprocess.run([sys.executable, "-W", "ignore", "-c", script], env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", script], env=environment, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
 
 
@@ -126,7 +135,14 @@ def test_a_huge_image_is_refused_from_its_header():
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [("a.tif", np.uint8), ("a.tif", np.uint16), ("a.tif", ">u2"), ("a.tif", np.int32), ("a.tif", np.float32), ("a.bmp", np.uint8)],
+    [
+        ("a.tif", np.uint8),
+        ("a.tif", np.uint16),
+        ("a.tif", ">u2"),
+        ("a.tif", np.int32),
+        ("a.tif", np.float32),
+        ("a.bmp", np.uint8),
+    ],
 )
 def test_other_files_keep_their_values(name, dtype):
     values = [0, 7, 255] if dtype == np.uint8 else [0, 846, 65535]

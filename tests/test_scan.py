@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LTSS, ltss, refusal, save, stripes, write
 
+from helpers import LTSS, ltss, refusal, save, stripes, write
 from ltss_data import open_dataset
 from ltss_data.masks.read import MaskFile
 from ltss_data.parquet import read_counts
@@ -26,7 +26,12 @@ def masks():
 
 def test_the_table_opens_in_pandas_and_in_ltss(masks):
     path = ltss("scan", masks)["table"]
-    assert pd.read_parquet(path).to_numpy().tolist() == [["a", 0, "0", 2, 1, 4], ["a", 1, "1", 1, 1, 4], ["b", 1, "1", 1, 2, 2], ["b", 2, "2", 3, 2, 2]]
+    assert pd.read_parquet(path).to_numpy().tolist() == [
+        ["a", 0, "0", 2, 1, 4],
+        ["a", 1, "1", 1, 1, 4],
+        ["b", 1, "1", 1, 2, 2],
+        ["b", 2, "2", 3, 2, 2],
+    ]
     assert read_counts(path).fingerprint() == open_dataset(masks).split().counts.fingerprint()
     assert ltss("gini", path) == ltss("gini", masks)
     assert ltss("gini", path)["images"] == 3
@@ -102,7 +107,9 @@ def test_workers_and_simultaneous_commands_agree(workspace):
     rng = np.random.default_rng(0)
     for index in range(200):
         save(f"masks/{index}.png", stripes(*rng.integers(9, size=3)))
-    commands = [subprocess.Popen([*LTSS, "gini", "masks", "--json", "--workers", "3"], stdout=subprocess.PIPE) for _ in range(2)]
+    commands = [
+        subprocess.Popen([*LTSS, "gini", "masks", "--json", "--workers", "3"], stdout=subprocess.PIPE) for _ in range(2)
+    ]
     results = [json.loads(command.communicate()[0]) for command in commands]
     assert ltss("scan", "masks")["decoded"] == 0
     shutil.rmtree(workspace)
@@ -118,8 +125,13 @@ def test_nothing_is_written_into_a_dataset(masks, monkeypatch):
 
 def test_imports_stay_light(masks):
     script = "import sys\nfrom ltss_cli.app import main\ntry: main()\nfinally: print(*sys.modules)"
-    for arguments, heavy in ((["--help"], {"torch", "numba", "pandas", "matplotlib"}), (["gini", "masks"], {"torch", "pandas", "matplotlib"})):
-        output = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True).stdout
+    for arguments, heavy in (
+        (["--help"], {"torch", "numba", "pandas", "matplotlib"}),
+        (["gini", "masks"], {"torch", "pandas", "matplotlib"}),
+    ):
+        output = subprocess.run(
+            [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
+        ).stdout
         assert not heavy & set(output.splitlines()[-1].split())
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SHARED, invoke, ltss, needs_shared, refusal, save, stripes, text_of, write
 from hypothesis import given
 from hypothesis import strategies as st
-from interval_coverage import coverage
-from layouts import LAYOUTS, rle
 from PIL import Image
 
+from helpers import SHARED, invoke, ltss, needs_shared, refusal, save, stripes, text_of, write
+from interval_coverage import coverage
+from layouts import LAYOUTS, rle
 from ltss_data import Confusion, Evaluation, InputError, compare, score_predictions
 from ltss_data.scoring.comparison import Entry
 from ltss_data.scoring.groupings import GROUPINGS
@@ -37,10 +37,17 @@ def test_scores_by_hand():
     assert union["groups"]["image"]["frequent"]["few_images"]
 
 
-@given(st.integers(0, 1000), st.sampled_from([(3, np.uint8, 255), (847, np.uint16, 65535), (300, np.int64, -100), (9, np.int16, -1)]), st.integers(1, 6))
+@given(
+    st.integers(0, 1000),
+    st.sampled_from([(3, np.uint8, 255), (847, np.uint16, 65535), (300, np.int64, -100), (9, np.int16, -1)]),
+    st.integers(1, 6),
+)
 def test_any_batching_order_and_process_count_give_the_plain_matrix(seed, kind, batch):
     (classes, dtype, ignore), rng = kind, np.random.default_rng(seed)
-    truth, prediction = (np.repeat(rng.integers(classes, size=(6, 30, 60 // run)), run, 2).astype(dtype) for run in rng.choice([1, 4, 60], 2))
+    truth, prediction = (
+        np.repeat(rng.integers(classes, size=(6, 30, 60 // run)), run, 2).astype(dtype)
+        for run in rng.choice([1, 4, 60], 2)
+    )
     truth[rng.random(truth.shape) < 0.05] = ignore
     parts, order = [Confusion(classes, ignore) for _ in range(2)], rng.permutation(6)
     for start in range(0, 6, batch):
@@ -67,7 +74,12 @@ def test_past_two_to_the_32_pixels():
 def test_the_streaming_class_refuses_bad_input():
     confusion = Confusion(2)
     confusion.update([[0]], [[0]], "a")
-    for arguments, cause in ((([[2]], [[0]]), "holds 2"), (([[0.5]], [[0]]), "class ids"), (([[0, 0]], [[0]]), "shape"), (([[0]], [[0]], "a"), "already")):
+    for arguments, cause in (
+        (([[2]], [[0]]), "holds 2"),
+        (([[0.5]], [[0]]), "class ids"),
+        (([[0, 0]], [[0]]), "shape"),
+        (([[0]], [[0]], "a"), "already"),
+    ):
         with pytest.raises(InputError, match=cause):
             confusion.update(*arguments)
     assert confusion.matrix().sum() == 1
@@ -94,7 +106,10 @@ def test_real_masks_give_the_plain_matrix():
         save(f"predictions/{path.name}", prediction)
         expected += plain_matrix(truth, prediction, 150, 255)
     for workers in (1, 2):
-        np.testing.assert_array_equal(score_predictions(SHARED / "ADEChallengeData2016", "predictions", workers=workers).confusion.matrix(), expected)
+        np.testing.assert_array_equal(
+            score_predictions(SHARED / "ADEChallengeData2016", "predictions", workers=workers).confusion.matrix(),
+            expected,
+        )
 
 
 def test_train_ids_raw_ids_and_detectron2s_json(tmp_path):
@@ -102,7 +117,10 @@ def test_train_ids_raw_ids_and_detectron2s_json(tmp_path):
     stem = "lindau_000000_000019_leftImg8bit"
     save(f"ids/{stem}.png", stripes(0, 0, 255))
     save(f"raw/lindau/{stem}.png", stripes(7, 7, 0))
-    write("d2/sem_seg_predictions.json", json.dumps([{"file_name": f"datasets/val/{stem}.png", "category_id": 0, "segmentation": rle(1, 1, 1)}]))
+    write(
+        "d2/sem_seg_predictions.json",
+        json.dumps([{"file_name": f"datasets/val/{stem}.png", "category_id": 0, "segmentation": rle(1, 1, 1)}]),
+    )
     for arguments in (["ids"], ["raw", "--raw-ids"], ["d2"], ["d2/sem_seg_predictions.json"]):
         scores = ltss("eval", "data", "--predictions", *arguments)
         assert (scores["iou"][0], scores["iou"][18], scores["miou"]) == (50, 0, 25)
@@ -117,7 +135,15 @@ def test_bad_predictions_are_listed(scenes):
     save("p/val_0002.png", np.full((96, 128), 20))
     save("p/val_0003.png", np.full((96, 128), 255))
     message = refusal("eval", "--predictions", "p")
-    assert all(part in message for part in ("val_0001.png: it is 12×40", "val_0002.png: it holds 20", "val_0003.png: it holds 255", "off by one"))
+    assert all(
+        part in message
+        for part in (
+            "val_0001.png: it is 12×40",
+            "val_0002.png: it holds 20",
+            "val_0003.png: it holds 255",
+            "off by one",
+        )
+    )
     Path("p/val_0004.png").unlink()
     assert "val_0004" in refusal("eval", "--predictions", "p")
 
@@ -131,7 +157,17 @@ def test_a_shift_is_pointed_out(scenes):
 def noisy(seed, wrong, images=30):
     rng, confusion = np.random.default_rng(seed), Confusion(5)
     for quality in np.random.default_rng(0).integers(10, 90, images):
-        confusion.add(f"{len(confusion.images):03}", np.array([(c, p, n) for c in range(4) for lost in [quality + wrong + rng.integers(2)] for p, n in ((c, 100 - lost), (4, lost))]))
+        confusion.add(
+            f"{len(confusion.images):03}",
+            np.array(
+                [
+                    (c, p, n)
+                    for c in range(4)
+                    for lost in [quality + wrong + rng.integers(2)]
+                    for p, n in ((c, 100 - lost), (4, lost))
+                ]
+            ),
+        )
     return confusion
 
 
@@ -146,7 +182,10 @@ def test_differences_are_paired_and_over_the_truths_classes():
 
 def test_mixing_is_refused_unasked():
     first = Entry("a", evaluation_of(noisy(0, 0)))
-    for other, cause in ((evaluation_of(noisy(0, 0, 29)), "different images"), (evaluation_of(noisy(0, 0), [1, 2, 3, 4, 5]), "different groups")):
+    for other, cause in (
+        (evaluation_of(noisy(0, 0, 29)), "different images"),
+        (evaluation_of(noisy(0, 0), [1, 2, 3, 4, 5]), "different groups"),
+    ):
         with pytest.raises(InputError, match=cause):
             compare([first, Entry("b", other)])
         row = compare([first, Entry("b", other)], allow_mixed=True)["rows"][1]

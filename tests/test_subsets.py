@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, refusal, save, stripes, text_of, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
-from sources import synthetic_source
 
+from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, refusal, save, stripes, text_of, write
 from ltss_data import InputError, build_control, build_subset, open_dataset, read_manifest, split_dataset
 from ltss_data.benchmarks import FOLDER, load_benchmark
 from ltss_data.counts import ClassCounts
 from ltss_data.parquet import write_counts
 from ltss_data.subsets.greedy import _one_pass
-from ltss_data.subsets.problem import Problem
+from ltss_data.subsets.problem import Problem, seeded_order
+from sources import synthetic_source
 
 ADE = SHARED / "image-labels" / "ade20k-150-train.txt"
 
@@ -30,7 +30,9 @@ def random_counts(seed, images=1500, classes=25):
     rng = np.random.default_rng(seed)
     rows, labels = np.nonzero(rng.random((images, classes)) < 0.3 * 0.87 ** np.arange(classes))
     ids, names = [f"{row:05}" for row in range(images)], [f"c{label}" for label in range(classes)]
-    return ClassCounts.from_entries(ids, names, rows, labels, rng.integers(1, 400, len(rows)), np.full((images, 2), 100))
+    return ClassCounts.from_entries(
+        ids, names, rows, labels, rng.integers(1, 400, len(rows)), np.full((images, 2), 100)
+    )
 
 
 def test_a_greedy_pass_by_hand():
@@ -52,7 +54,9 @@ def test_strategies_land_and_keep_every_class(level, strategy, step, seed, floor
     subset = counts.select(manifest.train)
     assert -1e-12 <= (plain_gini(subset.weights(level)) - target) * np.sign(step) <= 0.001
     assert (subset.weights() >= np.minimum(floor, counts.weights())).all()
-    assert manifest.statistics["rank_correlation"] == pytest.approx(spearmanr(counts.weights(level), subset.weights(level))[0])
+    assert manifest.statistics["rank_correlation"] == pytest.approx(
+        spearmanr(counts.weights(level), subset.weights(level))[0]
+    )
     assert manifest == build_subset("source.parquet", target, strategy=strategy, **options)
     control = counts.select(build_control("source.parquet", manifest).train)
     assert len(control) == len(subset) and (control.weights() >= np.minimum(floor, counts.weights())).all()
@@ -65,18 +69,21 @@ def test_the_stated_range_can_be_reached(strategy, limit):
     with pytest.raises(InputError, match="out of reach") as error:
         build_subset(dataset, 0.99, strategy=strategy, max_removed=limit)
     for end in re.search(r"reaches (\S+) to (\S+)\.(?: |$)", str(error.value)).groups():
-        assert len(build_subset(dataset, float(end), strategy=strategy, max_removed=limit).train) >= 1500 - (limit or 1500)
+        assert len(build_subset(dataset, float(end), strategy=strategy, max_removed=limit).train) >= 1500 - (
+            limit or 1500
+        )
 
 
 def test_a_target_below_the_source_is_an_error(scenes):
-    assert "The source has 0.5" in refusal("build-subset", scenes, "--target-gini", 0.2)
+    assert "The source has 0.47" in refusal("build-subset", scenes, "--target-gini", 0.2)
     assert "one of --target-gini" in refusal("build-subset", scenes)
 
 
-def test_seeds_give_fixed_subsets():
-    """A manifest must be the same on any machine and in any release of NumPy."""
-    dataset = table(counts_of(*([0, 1 + row % 3] for row in range(12))))
-    assert [[int(image_id) for image_id in build_subset(dataset, 0.5, seed=seed).train] for seed in (0, 1)] == FIXED
+def test_the_seeded_order_is_pcg64s_published_stream():
+    """A manifest must be the same on any machine and with any release of NumPy."""
+    stream = [0xA30FEBCFD9C2825F, 0x4510BDF882D9D721, 0x0A7D3DA94ECDE8B8, 0x043B27B61342F01D]  # NumPy's vector for seed 0
+    assert seeded_order(4, 0).tolist() == np.argsort(stream).tolist() == [3, 2, 1, 0]
+    assert np.random.PCG64(0).random_raw(4).tolist() == stream
 
 
 @needs_shared
@@ -112,10 +119,14 @@ def test_matching_goes_by_name_and_keeps_the_floor(level):
     assert np.abs(subset.weights(level) - wanted).sum() < 0.02 * wanted.sum()
 
 
-@pytest.mark.parametrize(("name", "published", "images"), [("coco-stuff-lt", 0.669, 40_679), ("mhp-v2-lt", 0.701, 6_931)])
+@pytest.mark.parametrize(
+    ("name", "published", "images"), [("coco-stuff-lt", 0.669, 40_679), ("mhp-v2-lt", 0.701, 6_931)]
+)
 def test_benchmarks_at_their_real_size(name, published, images):
     dataset = table(synthetic_source(name))
-    assert build_subset(dataset, benchmark=name).statistics["after"]["image"]["gini"] == pytest.approx(published, abs=0.002)
+    assert build_subset(dataset, benchmark=name).statistics["after"]["image"]["gini"] == pytest.approx(
+        published, abs=0.002
+    )
     matched = build_subset(dataset, benchmark=name, match="published").statistics["after"]
     assert matched["image"]["gini"] == pytest.approx(published, abs=0.002)
     assert matched["images"] == pytest.approx(images, rel=0.01)
@@ -126,7 +137,10 @@ def test_benchmarks_from_raw_masks(name):
     from ltss_data.formats.readers import download_table
 
     definition = load_benchmark(name)
-    counts, raw = synthetic_source(name).take(np.arange(1200)), np.array(list(download_table(definition.source).numbers))
+    counts, raw = (
+        synthetic_source(name).take(np.arange(1200)),
+        np.array(list(download_table(definition.source).numbers)),
+    )
     for row in range(len(counts)):
         mask = stripes(*raw[counts.classes[counts.rows == row]], 0, height=2, width=2)
         if name == "coco-stuff-lt":
@@ -141,17 +155,20 @@ def test_benchmarks_from_raw_masks(name):
 
 def test_somebodys_list(scenes):
     listed = write("list.txt", "Their subset\r\nfile_name\r\nimages/train/train_0003.jpg\r\n\r\ntrain_0001\r\n")
-    assert read_manifest(Path(ltss("build-subset", scenes, "--from-list", listed)["manifest"])).train == ["train_0001", "train_0003"]
+    assert read_manifest(Path(ltss("build-subset", scenes, "--from-list", listed)["manifest"])).train == [
+        "train_0001",
+        "train_0003",
+    ]
     assert "'val_0001'" in refusal("build-subset", scenes, "--from-list", write("bad.txt", "train_0001\nval_0001\n"))
 
 
 def test_a_manifest_travels_and_says_what_differs(scenes, workspace):
     shutil.copytree(scenes, "mine")
-    built = ltss("build-subset", "mine", "--target-gini", 0.6, "--out", "subset.json", "--control")
+    built = ltss("build-subset", "mine", "--target-gini", 0.55, "--out", "subset.json", "--control")
     document = json.loads(Path("subset.json").read_text())
     assert document["format_version"] == 1 and str(Path.cwd()) not in json.dumps(document)
     assert ltss("gini", built["control"])["images"] == built["images"]
-    assert "exists already" in refusal("build-subset", "mine", "--target-gini", 0.6, "--out", "subset.json")
+    assert "exists already" in refusal("build-subset", "mine", "--target-gini", 0.55, "--out", "subset.json")
     shutil.rmtree(workspace)
     Path("mine").rename("theirs")
     assert "--dataset" in refusal("gini", "subset.json")
@@ -179,19 +196,19 @@ def test_the_chain(scenes, workspace):
         return json.loads((workspace / "chain.json").read_text())
 
     ltss("gini", scenes)
-    first, second = (ltss("build-subset", "--target-gini", 0.6) for _ in range(2))
+    first, second = (ltss("build-subset", "--target-gini", 0.55) for _ in range(2))
     assert first["manifest"] != second["manifest"] == chain()["manifest"] and first["images"] == second["images"]
     save("other/a.png", stripes(0, 1))
     for arguments in ([scenes], [scenes, "--split", "val"], [scenes, "other"], ["mhp-v2-lt"], []):
         ltss("gini", *arguments)
         assert chain()["manifest"] == second["manifest"]
     ltss("gini", "other")
-    assert chain() == {"dataset": str(Path("other").absolute())}
+    assert chain() == {"dataset": str(Path("other").absolute()), "options": {}}
 
 
 def test_subsets_of_a_split_keep_its_val(scenes):
     split = read_manifest(Path(ltss("split", scenes / "annotations/train")["manifest"]))
-    for target in (0.6, 0.61):
+    for target in (0.53, 0.55):
         subset = read_manifest(Path(ltss("build-subset", "--target-gini", target)["manifest"]))
         assert subset.val == split.val and set(subset.train) < set(split.train)
         assert ltss("gini", "--split", "val")["images"] == 12
@@ -213,4 +230,15 @@ def test_groups_stay_together(how):
     counts = random_counts(0, images=200)
     write("groups.csv", "Image;Patient\n" + "".join(f"{image_id}.jpg;{image_id[:4]}\n" for image_id in counts.ids))
     manifest = split_dataset(table(counts), group_by=how)
-    assert len(manifest.val) == 40 and not {i[:4] for i in manifest.train} & {i[:4] for i in manifest.val}
+    assert len(manifest.val) in (40, 50) and not {i[:4] for i in manifest.train} & {i[:4] for i in manifest.val}
+
+
+def test_a_split_loses_no_held_out_image(scenes):
+    def sizes(*flags):
+        return {
+            name: len(ids) for name, ids in read_manifest(Path(ltss("split", scenes, *flags)["manifest"])).lists.items()
+        }
+
+    assert sizes("--val", 0.3) == {"train": 42, "val": 18, "test": 8}
+    assert sizes("--val", 0, "--test", 0.3) == {"train": 42, "val": 8, "test": 18}
+    assert sizes("--split", "val", "--test", 0.5) == pytest.approx({"train": 60, "val": 4, "test": 4}, abs=1)

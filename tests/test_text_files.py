@@ -1,6 +1,6 @@
 import pytest
-from helpers import ltss, refusal, write
 
+from helpers import ltss, refusal, write
 from ltss_data import InputError, open_dataset
 from ltss_data.class_files import read_class_table
 
@@ -73,7 +73,13 @@ def test_stated_values():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("0 a\n0 b\n", "given twice"), ("background\n1 a\n2 b\n", "line 1"), ("name,r,g,b\na,1,2,300\n", "line 2"), ("\n", "empty")],
+    [
+        ("0 a\n0 b\n", "given twice"),
+        ("background\n1 a\n2 b\n", "line 1"),
+        ("name,r,g,b\na,1,2,300\n", "line 2"),
+        ("\n", "empty"),
+        ("My classes\ncat\ndog\n", "title"),
+    ],
 )
 def test_bad_class_files(text, cause):
     with pytest.raises(InputError, match=cause):
@@ -99,6 +105,9 @@ def test_number_spellings(text, level, expected):
         ("name,count\na,-1\n", "not a count"),
         ("name,count\na,1,200\n", "3 cells"),
         ("a,12\nb,3\n", "name,count"),
+        ("cat,100\ndog,10\nbird,10\nfish,10\nx,1\ny,1\n", "name,count"),
+        ("name,count\na,1\na,2\n", "has a row already"),
+        ("name,train,val\na,1,2\n", "headed"),
         ("My list\na 1 2\nb 1\nc 2\n", "line 1"),
     ],
 )
@@ -114,3 +123,31 @@ def test_utf16_is_named(tmp_path):
 def test_a_list_takes_a_known_datasets_names():
     result = ltss("gini", write("list.txt", "a 0 2\nb 0\n"), "--format", "ade20k")
     assert (result["classes"], result["names"][2], result["image"]["absent"]) == (150, "sky", 148)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label,width\na,cat,640\nb,dog,480\nc,cat,9\n",
+        "label,image\ncat,a.jpg\ndog,b.jpg\ncat,c.jpg\n",
+        ",image,label,weight\n0,a,cat,1\n1,b,dog,2\n2,c,cat,1\n",
+        "file,species\na,cat\nb,dog\nc,cat\n",
+        "image_name,tags\na,cat dog\nb,cat\n",
+        "image,label,split\na,cat,train\nb,dog,Train\nc,cat,train\nd,dog,valid\n",
+        "a.jpg cat\nmy b.jpg dog\nc.jpg cat\n",
+    ],
+)
+def test_only_the_label_column_holds_labels(text):
+    distribution = open_dataset(write("labels.csv", text)).distribution()
+    assert (distribution.names, distribution.weights["image"].tolist()) == (["cat", "dog"], [2, 1])
+
+
+@pytest.mark.parametrize(
+    "text", ["name,description\ncat,a pet\ndog,another\n", '[\n"cat",\n"dog"\n]', '{"0": "cat", "1": "dog"}']
+)
+def test_other_class_lists(text):
+    assert read_class_table(write("classes.txt", text)).names == ["cat", "dog"]
+
+
+def test_a_count_table_can_ignore_a_class():
+    assert ltss("gini", "mhp-v2-lt", "--ignore", "background")["classes"] == 58

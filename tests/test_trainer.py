@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import LTSS, TINY, TINY_FLAGS, invoke, ltss, photo, refusal, save, stripes, text_of, write
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from helpers import LTSS, TINY, TINY_FLAGS, invoke, ltss, photo, refusal, save, stripes, text_of, write
 from ltss_data import InputError, Run, open_dataset
 from ltss_train import resume, train
 from ltss_train.models.mask2former import Mask2Former
@@ -28,7 +28,13 @@ def torchrun(*arguments):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [*TORCHRUN, "--master-port", str(port), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None)
+    result = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None,
+    )
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -44,7 +50,9 @@ def test_the_four_commands(workspace):
 
 
 def test_a_run_holds_what_it_needs(trained):
-    assert {"run.json", "counts.parquet", "metrics.jsonl", "last.safetensors", "best.safetensors"} <= set(os.listdir(trained.folder))
+    assert {"run.json", "counts.parquet", "metrics.jsonl", "last.safetensors", "best.safetensors"} <= set(
+        os.listdir(trained.folder)
+    )
     assert trained.is_finished and trained.record.settings["methods"]["fm"]["t"] > 0
     validations = [record for record in trained.metrics() if record["kind"] == "val"]
     assert [record["step"] for record in validations] == [40, 80]
@@ -54,13 +62,27 @@ def test_a_run_holds_what_it_needs(trained):
 
 
 def test_a_killed_and_a_stopped_run_end_as_an_unbroken_one(scenes):
-    flags = ["--method", "fm,rfs,copy-paste,seesaw", "--steps", "45", "--batch-size", "2", "--eval-every", "20", *TINY_FLAGS]
+    flags = [
+        "--method",
+        "fm,rfs,copy-paste,seesaw",
+        "--steps",
+        "45",
+        "--batch-size",
+        "2",
+        "--eval-every",
+        "20",
+        *TINY_FLAGS,
+    ]
     flags += ["--set", "save_every=7", "--set", "log_every=1", "--set", "colour_jitter=true", "--set", "drop_path=0.2"]
     ltss("train", scenes, *flags, "--out", "unbroken")
     command, rng = [*LTSS, "train", str(scenes), *flags, "--out", "broken", "--resume"], np.random.default_rng(0)
     for step, number, workers in ((9, signal.SIGKILL, "0"), (22, signal.SIGTERM, "1")):
-        process = subprocess.Popen([*command, "--workers", workers], stderr=subprocess.PIPE, text=True, start_new_session=True)
-        while process.poll() is None and not (Path("broken/run.json").exists() and len(Run.open("broken").metrics()) > step):
+        process = subprocess.Popen(
+            [*command, "--workers", workers], stderr=subprocess.PIPE, text=True, start_new_session=True
+        )
+        while process.poll() is None and not (
+            Path("broken/run.json").exists() and len(Run.open("broken").metrics()) > step
+        ):
             time.sleep(0.01)
         if number == signal.SIGKILL:
             time.sleep(rng.uniform(0, 0.2))
@@ -71,7 +93,9 @@ def test_a_killed_and_a_stopped_run_end_as_an_unbroken_one(scenes):
     assert "cannot change" in refusal("train", "broken", "--resume", "--lr", 1)
     ltss("train", "--resume")
     assert_same_weights("unbroken", "broken")
-    assert [own.get("loss") for own in Run.open("unbroken").metrics()] == [own.get("loss") for own in Run.open("broken").metrics()]
+    assert [own.get("loss") for own in Run.open("unbroken").metrics()] == [
+        own.get("loss") for own in Run.open("broken").metrics()
+    ]
 
 
 FIRST_GRADIENTS = """
@@ -105,10 +129,17 @@ def test_two_processes_and_accumulation_give_one_processs_gradients(scenes, monk
 def test_two_processes_train_and_score(scenes):
     shutil.copytree(scenes, "data")
     Path("data/annotations/val/val_0000.png").unlink()  # seven do not divide by two
-    run = json.loads(torchrun("-m", "ltss_cli", "train", "data", "--steps", 4, "--eval-every", 2, *TINY_FLAGS, "--json"))["run"]
+    run = json.loads(
+        torchrun("-m", "ltss_cli", "train", "data", "--steps", 4, "--eval-every", 2, *TINY_FLAGS, "--json")
+    )["run"]
     assert Run.open(run).progress()["seen"][0] == 16
-    two, one = json.loads(torchrun("-m", "ltss_cli", "eval", "--device", "cpu", "--json")), ltss("eval", "--device", "cpu")
-    assert two["images"] == 7 and two["support"] == one["support"] and two["miou"] == pytest.approx(one["miou"], abs=0.01)
+    two, one = (
+        json.loads(torchrun("-m", "ltss_cli", "eval", "--device", "cpu", "--json")),
+        ltss("eval", "--device", "cpu"),
+    )
+    assert (
+        two["images"] == 7 and two["support"] == one["support"] and two["miou"] == pytest.approx(one["miou"], abs=0.01)
+    )
 
 
 def test_awkward_samples_train():
@@ -116,7 +147,15 @@ def test_awkward_samples_train():
     exif[0x0112] = 6
     speck = mask.copy()
     speck[3, 3] = 2
-    for name, labels in (("grey", mask), ("cmyk", mask), ("turned", mask), ("deep", mask), ("speck", speck), ("void", mask * 0 + 255), ("dot", mask[:1, :2])):
+    for name, labels in (
+        ("grey", mask),
+        ("cmyk", mask),
+        ("turned", mask),
+        ("deep", mask),
+        ("speck", speck),
+        ("void", mask * 0 + 255),
+        ("dot", mask[:1, :2]),
+    ):
         save(f"data/masks/{name}.png", labels)
         photo(f"data/images/{name}.jpg", labels)
     for name, mode in (("grey", "L"), ("cmyk", "CMYK")):
@@ -152,7 +191,10 @@ def test_a_non_finite_step_is_skipped_and_counted(scenes, poison):
     run = train(scenes, method="seesaw", steps=5, **TINY)
     assert run.progress()["skipped"] == 2
     weights = load_file(run.weights_file())
-    assert all(tensor.isfinite().all() for tensor in weights.values()) and weights["backbone.network.bn1.num_batches_tracked"] == 3
+    assert (
+        all(tensor.isfinite().all() for tensor in weights.values())
+        and weights["backbone.network.bn1.num_batches_tracked"] == 3
+    )
 
 
 def test_a_run_of_them_stops_with_the_last_good_checkpoint(scenes, poison):
@@ -172,7 +214,9 @@ def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch)
         return forward(self, images)
 
     monkeypatch.setattr(Mask2Former, "forward", limited)
-    assert_same_weights(*(train(scenes, steps=2, frozen_norm=True, **more, **TINY) for more in ({}, {"micro_batch": 1})))
+    assert_same_weights(
+        *(train(scenes, steps=2, frozen_norm=True, **more, **TINY) for more in ({}, {"micro_batch": 1}))
+    )
     room = 0
     assert "Out of memory" in refusal("train", scenes, *TINY_FLAGS)
 
@@ -180,13 +224,17 @@ def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch)
 def test_backbone_weights_are_never_silently_random(scenes, workspace):
     import timm
 
-    assert "--backbone-weights" in refusal("train", scenes, "--backbone", "resnet26.bt_in1k", "--preset", "small", "--device", "cpu")
+    assert "--backbone-weights" in refusal(
+        "train", scenes, "--backbone", "resnet26.bt_in1k", "--preset", "small", "--device", "cpu"
+    )
     assert not (workspace / "runs").exists()
     weights = timm.create_model("test_resnet").state_dict()
     save_file(weights, "weights.safetensors")
     run = train(scenes, steps=1, backbone_weights="weights.safetensors", backbone_lr_factor=0, **TINY)
     assert torch.equal(load_file(run.weights_file())["backbone.network.conv1.0.weight"], weights["conv1.0.weight"])
-    assert "does not fit" in refusal("train", "--backbone", "resnet18", "--backbone-weights", "weights.safetensors", scenes, *TINY_FLAGS)
+    assert "does not fit" in refusal(
+        "train", "--backbone", "resnet18", "--backbone-weights", "weights.safetensors", scenes, *TINY_FLAGS
+    )
 
 
 def test_init_keeps_the_class_head_only_for_the_same_classes(scenes, trained):
@@ -198,7 +246,9 @@ def test_init_keeps_the_class_head_only_for_the_same_classes(scenes, trained):
         for data, outputs in ((scenes, 21), ("data", 3)):
             after = load_file(train(data, init=init, steps=1, lr=1e-12, eval_every=0, device="cpu").weights_file())
             assert len(after["class_head.weight"]) == outputs
-            for name in ["query_content.weight", "layers.2.cross_attention.key.weight"] + ["class_head.weight"] * (outputs == 21):
+            for name in ["query_content.weight", "layers.2.cross_attention.key.weight"] + ["class_head.weight"] * (
+                outputs == 21
+            ):
                 torch.testing.assert_close(after[name], before[name])
     assert "no such folder" in refusal("train", scenes, "--init", "nobody/nothing")
 

@@ -1,11 +1,13 @@
 """COCO JSON: instances, stuff, panoptic and LVIS files, and the exports of CVAT, Label Studio and Roboflow."""
 
-import os
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 import numpy as np
@@ -29,12 +31,13 @@ class Category(msgspec.Struct):
     id: int | str
     name: str
     frequency: str | None = None
+    supercategory: str | None = None
 
 
 class Picture(msgspec.Struct, gc=False):
     id: int | str
-    height: int
-    width: int
+    height: float
+    width: float
     file_name: str = ""
     coco_url: str | int | None = None
 
@@ -118,6 +121,11 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
     ordered = [document for split in SPLITS for document in by_split.get(split, [])]
     has_background = format == "coco-json" and not any(document.is_stuff for document in ordered)
     names, values = _classes(ordered, has_background)
+    first, *others = ordered[0].content.categories or [Category(0, "")]
+    if (first.id, first.supercategory) == (0, "none") and {other.supercategory for other in others} == {first.name}:
+        log.info(
+            f"Category 0, '{first.name}', only heads the others, as in Roboflow's exports. --ignore 0 leaves it out."
+        )
     if root.name in ("annotations", "lvis"):  # the pictures lie beside it
         root = root.parent
     splits: dict[str, Callable[[], Listing]] = {
@@ -167,6 +175,12 @@ def _listing(
 ) -> Listing:
     pictures = {str(picture.id): picture for document in documents for picture in document.content.images}
     names = {key: _file_name(picture, format) for key, picture in pictures.items()}
+    for document in documents:
+        for picture in document.content.images:
+            if (name := _file_name(picture, format)) != names[str(picture.id)]:
+                raise InputError(
+                    f"{document.path}: {name} and {names[str(picture.id)]} share the image id {picture.id}. Give each its own."
+                )
     folders = [name[: name.rfind("/") + 1] for name in names.values()]
     stems = [stem_of(name.rpartition("/")[2]) for name in names.values()]
     id_of = dict(zip(pictures, image_ids(folders, stems, [f"{documents[0].path} (image id {key})" for key in names])))
@@ -202,10 +216,14 @@ def _listing(
     if format != "coco-panoptic":
         for key, picture in pictures.items():
             place = f"{documents[0].path} (image {id_of[key]})"
-            masks[id_of[key]] = PaintedMask(place, state, (picture.height, picture.width), uncovered, shapes[key])
+            masks[id_of[key]] = PaintedMask(
+                place, state, (int(picture.height), int(picture.width)), uncovered, shapes[key]
+            )
     wanted = {id_of[key]: name for key, name in names.items()}
     return Listing(
-        dict(sorted(masks.items())), partial(_find_pictures, root, documents[0].path, wanted, masks), instances
+        dict(sorted(masks.items())),
+        partial(_find_pictures, root, documents[0].path, wanted, masks, format == "lvis"),
+        instances,
     )
 
 
@@ -222,7 +240,7 @@ def _panoptic_folder(path: Path) -> Path:
 
 
 def _find_pictures(
-    root: Path, document: Path, wanted: dict[str, str], masks: dict[str, MaskFile]
+    root: Path, document: Path, wanted: dict[str, str], masks: dict[str, MaskFile], is_sample: bool
 ) -> dict[str, PictureFile]:
     """Exports state paths from anywhere, so each is the file of its name whose path ends most like the stated one."""
     mask_paths = {mask.path for mask in masks.values()}
@@ -234,13 +252,21 @@ def _find_pictures(
     split = split_named(str(document.relative_to(root)))
 
     def likeness(stated: str, folder: str) -> tuple[int, bool, bool]:
-        shared = os.path.commonprefix([stated.split("/")[-2::-1], folder.split("/")[-2::-1]])
-        return len(shared), root / folder == document.parent, split_named(folder) == split
+        agreeing = map(operator.eq, stated.split("/")[-2::-1], folder.split("/")[-2::-1])
+        return sum(takewhile(bool, agreeing)), root / folder == document.parent, split_named(folder) == split
 
     pictures = {}
     for image_id, stated in wanted.items():
         name = stated.rpartition("/")[2]
+        name = name if name in folders_with else unquote(name)
         if folders := folders_with.get(name):
             folder = folders[0] if len(folders) == 1 else max(folders, key=partial(likeness, stated))
             pictures[image_id] = PictureFile(f"{root}/{folder}{name}")
+    if not is_sample:  # for `ltss check`: the other pictures of these folders
+        paths = {picture.path for picture in pictures.values()}
+        used = {path.rpartition("/")[0] for path in paths}
+        listed = (f"{root}/{folder}{name}" for name, folders in folders_with.items() for folder in folders)
+        pictures |= {
+            path: PictureFile(path) for path in listed if path not in paths and path.rpartition("/")[0] in used
+        }
     return pictures

@@ -66,8 +66,10 @@ class PaintedMask(MaskFile):
         from pycocotools import mask as coco
 
         parts = [parts] if parts and isinstance(parts[0], float) else parts
-        polygons = [part for part in parts if isinstance(part, list) and len(part) >= 6 and len(part) % 2 == 0]
+        polygons = [part for part in parts if isinstance(part, list) and len(part) >= 6]
         for polygon in polygons:
+            if len(polygon) % 2:
+                raise UnreadableError("a polygon has an odd number of coordinates")
             reach = max(max(polygon), -min(polygon))
             if (
                 reach * len(polygon) > MAX_OUTLINE

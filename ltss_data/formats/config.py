@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ltss_data.class_files import VOID_NAMES, Row, build_table, read_class_table
+from ltss_data.class_files import VOID_NAMES, Row, build_table, find_class_file, read_class_table
 from ltss_data.classes import IGNORE, ClassTable, parse_colour, parse_number
 from ltss_data.config_files import convert, read_toml
 from ltss_data.errors import InputError, unknown
 from ltss_data.formats.globs import Form
-from ltss_data.formats.layout import SPLITS, Listing, split_named
+from ltss_data.formats.layout import SPLITS, Layout, Listing, split_named
 from ltss_data.masks.read import MaskFile
 from ltss_data.text import heading
 
@@ -75,8 +75,10 @@ def _by_split(path: Path, value: str | dict[str, str] | None) -> dict[str, str]:
     return {str(split_named(name)): pattern for name, pattern in value.items()}
 
 
-def stated_classes(path: Path, config: Config, found: Path | None) -> ClassTable | None:
-    """`found` is a class file beside the masks, which `classes` and `colours` replace."""
+def stated_classes(path: Path, config: Config, layout: Layout) -> ClassTable | None:
+    """None if it says nothing about classes. A class file beside the masks serves where `classes` is left out."""
+    if not (config.classes or config.colours or config.remap or config.flip_pairs):
+        return None
     colours = {name: parse_colour(str(colour)) for name, colour in config.colours.items()}
     for name in (name for name, colour in colours.items() if colour is None):
         raise InputError(f"{path}: the colour of '{name}' is not like [128, 64, 0] or \"#804000\".")
@@ -86,12 +88,12 @@ def stated_classes(path: Path, config: Config, found: Path | None) -> ClassTable
             raise InputError(f"{path}: [colours]: {unknown('class', name, names)}")
         names += [name for name in colours if name not in names]
         table = build_table(path, [Row(line, name, colour=colours.get(name)) for line, name in enumerate(names, 1)])
-    elif class_file := path.parent / config.classes if config.classes else found:
+    elif class_file := path.parent / config.classes if config.classes else find_class_file(layout.class_folders):
         table = read_class_table(class_file)
-    elif config.remap or config.flip_pairs:
-        raise InputError(f"{path}: `remap` and `flip_pairs` need `classes`. List the class names.")
+    elif len(layout.encodings) == 1:
+        (table,) = layout.encodings.values()
     else:
-        return None
+        raise InputError(f"{path}: `remap` and `flip_pairs` need `classes`. List the class names.")
 
     def train_id(target: int | str) -> int:
         if isinstance(target, int) and not 0 <= target < len(table):
@@ -106,8 +108,11 @@ def stated_classes(path: Path, config: Config, found: Path | None) -> ClassTable
         if (number := parse_number(value)) is None:
             raise InputError(f"{path}: [remap] maps stored numbers to classes, and '{value}' is no number.")
         remap[number] = IGNORE if target == "ignore" else train_id(target)
-    # A class that is given values has only those: its own number may mean something else in these masks.
-    numbers = {number: own for number, own in table.numbers.items() if own == IGNORE or own not in remap.values()}
+    # With values beyond the table's, the masks follow another numbering, and a class's own number may mean anything.
+    renumbered = {own for number, own in remap.items() if number not in table.numbers and own != IGNORE}
+    numbers = {
+        number: own for number, own in table.numbers.items() if not renumbered or own not in remap.values()
+    } | remap
     by_name = {
         colour: train_id(name)
         for name, colour in colours.items()
@@ -116,4 +121,5 @@ def stated_classes(path: Path, config: Config, found: Path | None) -> ClassTable
     pairs = [(train_id(left), train_id(right)) for left, right in config.flip_pairs]
     if len({member for pair in pairs for member in pair}) < 2 * len(pairs):
         raise InputError(f"{path}: a class stands twice in `flip_pairs`. Each has one mirror image.")
-    return replace(table, numbers=numbers | remap, colours=table.colours | by_name, flip_pairs=pairs)
+    unused = set(table.numbers.values()) - set(numbers.values())  # merged into another class, or ignored
+    return replace(table, numbers=numbers, colours=table.colours | by_name, flip_pairs=pairs).without(unused)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ltss_data.class_files import NAME_HEADINGS
+from ltss_data.formats.layout import PICTURE_EXTENSIONS
 from ltss_data.measures import Distribution, Level
 from ltss_data.text import Line, Table, find_table, heading
 
@@ -13,25 +14,39 @@ _COLUMNS = {
     "image": ("imagecount", "imagecounts", "images", "numimages", "nimages", "imageweight"),
     "pixel": ("pixelweight", "pixelcount", "pixels", "numpixels", "pixelshare"),
     "instance": ("instancecount", "instances", "numinstances"),
-    "count": ("count", "counts", "n", "samples", "numsamples", "frequency", "freq", "number", "total", "weight"),
+    "count": ("count", "counts", "n", "samples", "numsamples", "frequency", "freq", "amount", "total", "weight"),
     "name": (*NAME_HEADINGS, "id", "classid", "categoryid", "labelid", "index"),
+    "file": ("image", "imageid", "imagename", "file", "filename", "path"),
 }
 _GROUPED = r"[1-9][0-9]{0,2}([.,])[0-9]{3}"  # 1,234 or 1.234: a thousand and more, or a little over one
 
 
 def find_count_table(path: Path, lines: list[Line]) -> Table | None:
-    table = find_table(path, lines, _COLUMNS, lambda columns: len(columns) > 1 and bool(columns - {"name"}))
-    return table or find_table(path, lines, _COLUMNS, lambda columns: columns == {"count"} or columns == {"image"})
+    """None for a table that names images, whatever else it has."""
+    table = find_table(
+        path, lines, _COLUMNS, lambda columns, cells: bool(columns - {"name"}) and (len(columns) > 1 or cells == 1)
+    )
+    if table and (
+        "file" in table.columns or any(cell.lower().endswith(PICTURE_EXTENSIONS) for cell in table.rows[0][1].values())
+    ):
+        return None
+    return table
 
 
 def read_count_table(table: Table) -> Distribution:
     """A table with a single count per class fills the image level."""
-    columns = {column: _numbers(table, column) for column in _COLUMNS if column in table.columns - {"name"}}
+    columns = {column: _numbers(table, column) for column in _COLUMNS if column in table.columns - {"name", "file"}}
     names = [cells.get("name") or str(index) for index, (_, cells) in enumerate(table.rows)]
     if heading(names[-1]) in ("total", "sum", "grandtotal") or not table.rows[-1][1].get("name", "?"):
         values = next(iter(columns.values()))
         if np.isclose(values[-1], values[:-1].sum()):
             names, columns = names[:-1], {column: values[:-1] for column, values in columns.items()}
+    first_line: dict[str, int] = {}
+    for name, (line, _) in zip(names, table.rows):
+        if first_line.setdefault(name, line) != line:
+            raise table.error(
+                line, f"'{name}' has a row already, on line {first_line[name]}. Give each class one row and name."
+            )
     if len(columns) == 1 and "pixel" not in columns:
         columns = {"image": next(iter(columns.values()))}
     columns = {"image": columns["count"]} | columns if "count" in columns else columns

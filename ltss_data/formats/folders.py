@@ -1,5 +1,6 @@
 """A user's own folders, recognised by their usual names."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -28,6 +29,10 @@ MASK_WORDS |= {"groundtruth", "truth", "seg", "segs", "segmentation", "segmentat
 PICTURE_WORDS = {"image", "images", "img", "imgs", "photo", "photos", "picture", "pictures", "jpegimages", "rgb"}
 MASK_SUFFIXES = ("l", "m", "mask", "masks", "label", "labels", "gt", "seg", "segmentation", "ann", "annotation", "lab")
 PICTURE_SUFFIXES = ("image", "img", "rgb", "sat", "photo", "leftimg8bit")
+_KINDS = "class|classes|inst|instances?|objects?|colou?r|vis|overlay|preview|depth|panoptic|(label|instance)(train)?ids"
+_KIND = re.compile(
+    rf"(?<=/)({_KINDS})/|[_.-]({_KINDS}|mask)(?=$|[_.-])", re.IGNORECASE
+)  # in a folder's or a file's name
 
 
 class Place(NamedTuple):
@@ -98,6 +103,7 @@ def folder_layout(
         for folder in by_split[split]:
             stems = [name[: name.rindex(".") - len(suffix)] for name in mask_names[folder]]
             files.add(f"{root}/{folder}", places[folder].rest, mask_names[folder], stems)
+        _refuse_several_kinds(root, files)
         masks = files.as_masks(reader)
         return Listing(masks, partial(_pictures, root, split if has_splits else None, masks, suffix))
 
@@ -142,6 +148,23 @@ def _mask_names(root: Path, tree: dict[str, list[str]]) -> dict[str, list[str]]:
             if any(base in stems or any(f"{base}_{s}" in stems for s in PICTURE_SUFFIXES) for base in bases):
                 return {f: names for f, names in marked.items() if names}  # each lies beside its picture
     return unnamed
+
+
+def _refuse_several_kinds(root: Path, files: Files) -> None:
+    """Class masks, instance masks and previews of one image would each count as an image."""
+    names = "\n".join(files.stems + list(set(files.folders))).lower()
+    if not any(
+        word in names for word in ("inst", "object", "colo", "vis", "overlay", "preview", "ids", "depth", "panop")
+    ):
+        return
+    path_of: dict[str, str] = {}
+    for folder, stem, path in zip(files.folders, files.stems, files.paths):
+        other = path_of.setdefault(_KIND.sub("", f"/{folder}{stem}"), path)
+        if other != path and stem_of(other) != stem_of(path):
+            raise InputError(
+                f"{root}: {other} and {path} look like two kinds of mask for one image. Name the folder of the class "
+                'masks, or state them in an ltss.toml, as in: masks = "masks/*_labelIds.png".'
+            )
 
 
 def _shared_suffix(names: list[str], suffixes: tuple[str, ...]) -> str:

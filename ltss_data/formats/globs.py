@@ -1,5 +1,6 @@
 """Layouts that are stated as globs: those of the known datasets, and those of an ltss.toml."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -60,12 +61,15 @@ class Form:
     lists: str | None = None  # a file of each split's ids, where the splits share a folder
     skip_suffix: str | None = None
     encoding: str | None = None  # the usual one for this form
-    mask_reader: Callable[[str], MaskFile] | None = None
     picture_reader: Callable[[str], PictureFile] = PictureFile
     gather: Callable[[Files], dict[str, MaskFile]] | None = None  # for masks that are several files each
 
     def find_splits(
-        self, root: Path, mask_reader: Callable[[str], MaskFile] = MaskFile, needs_proof: bool = False
+        self,
+        root: Path,
+        mask_reader: Callable[[str], MaskFile] = MaskFile,
+        needs_proof: bool = False,
+        within: Path | None = None,
     ) -> dict[str, Callable[[], Listing]]:
         splits: dict[str, Callable[[], Listing]] = {}
         if needs_proof and self.root_name not in root.name.lower():
@@ -73,16 +77,24 @@ class Form:
         for split, name in self.splits.items():
             if self.lists and not (root / self.lists.replace("{split}", name)).is_file():
                 continue
+            start = root / self.masks.replace("{split}", name).partition("*")[0].rpartition("/")[0]
+            if within and not (start.is_relative_to(within) or within.is_relative_to(start)):
+                continue
             files = find_files(
                 root,
                 self.masks.replace("{split}", name),
                 lambda stem: not (self.skip_suffix and stem.endswith(self.skip_suffix)),
             )
+            if within:
+                files = files.without({path for path in files.paths if not path.startswith(f"{within}/")})
             if files.stems and (not needs_proof or any(map(re.compile(self.stems).fullmatch, files.stems[:100]))):
-                splits[split] = partial(self._listing, root, name, files, self.mask_reader or mask_reader)
+                splits[split] = partial(self._listing, root, name, files, mask_reader, bool(within or self.lists))
         return splits
 
-    def _listing(self, root: Path, name: str, files: Files, reader: Callable[[str], MaskFile]) -> Listing:
+    def _listing(
+        self, root: Path, name: str, files: Files, reader: Callable[[str], MaskFile], is_part: bool
+    ) -> Listing:
+        """`is_part` says that pictures without a mask are to be expected."""
         masks = self.gather(files) if self.gather else files.as_masks(reader)
         if self.lists:
             path = root / self.lists.replace("{split}", name)
@@ -94,8 +106,10 @@ class Form:
                 found = find_files(root, pattern.replace("{split}", name)).without(own)
                 if found.stems:
                     listed = found.as_pictures(masks, self.picture_reader)
-                    shared = self.lists or ("{split}" not in pattern and len(self.splits) > 1)
-                    return {key: file for key, file in listed.items() if key in masks} if shared else listed
+                    if not listed.keys() & masks.keys():  # the masks' glob may have cut off what the names share
+                        id_of = {stem_of(os.path.basename(mask.path)): key for key, mask in masks.items()}
+                        listed = {id_of.get(key, key): file for key, file in listed.items()}
+                    return {key: file for key, file in listed.items() if key in masks or not is_part}
             return {}
 
         return Listing(masks, pictures)

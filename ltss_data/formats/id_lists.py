@@ -5,11 +5,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ltss_data.errors import InputError, plural, some
-from ltss_data.formats.layout import stem_of
+from ltss_data.formats.layout import PICTURE_EXTENSIONS, stem_of
 from ltss_data.text import HEADER_SEARCH, heading, read_lines
 
-ID_HEADINGS = ("id", "ids", "image", "images", "imageid", "imagename", "img", "file", "filename", "filepath", "path")
-ID_HEADINGS += ("imagepath", "name", "stem")  # type: ignore[assignment]
+# The most telling come first.
+ID_HEADINGS = (
+    *("filename", "filepath", "imagepath", "imagename", "file", "path", "image", "images", "img", "imageid"),
+    *("stem", "id", "ids", "name"),
+)
 
 
 def find_id(text: str, known: Collection[str]) -> str | None:
@@ -23,13 +26,19 @@ def find_id(text: str, known: Collection[str]) -> str | None:
 
 
 def read_id_list(path: Path, known: Collection[str]) -> list[str]:
-    """Sorted and distinct. Only a line's first cell counts."""
+    """Sorted and distinct. A line's file name counts, or else its first cell."""
     ids, missing = set(), []
     for position, (_, line) in enumerate(read_lines(path)):
-        cells = line, re.split(r"[\t,;|]", line)[0], line.split()[0]
+        cells = [cell.strip(' "') for cell in re.split(r"[\t,;|]", line)]
+        files = [cell for cell in (*cells, *line.split()) if cell.lower().endswith(PICTURE_EXTENSIONS)]
+        cells = files or [line, cells[0], line.split()[0]]
         if image_id := next(filter(None, (find_id(cell, known) for cell in cells)), None):
             ids.add(image_id)
-        elif not ids and position < HEADER_SEARCH and any(heading(cell) in ID_HEADINGS for cell in cells):
+        elif (
+            not ids
+            and position < HEADER_SEARCH
+            and any(heading(cell) in ID_HEADINGS for cell in re.split(r"[\t,;|]", line))
+        ):
             missing.clear()  # a header, and any title above it
         else:
             missing.append(f"'{line.strip()}'")

@@ -132,13 +132,16 @@ def encodings_of(format: str) -> dict[str, ClassTable]:
     return {own: ClassTable(table.names, numbers[own], known.colours, known.flip_pairs) for own in chosen}
 
 
-def known_layout(root: Path, format: str | None = None) -> Layout | None:
-    """The layout of the named dataset, or of any that the names of the folders and files prove."""
+def known_layout(root: Path, format: str | None = None, within: Path | None = None) -> Layout | None:
+    """The layout of the named dataset, or of any that the names of the folders and files prove.
+
+    With `within`, only the masks in that folder count.
+    """
     named, _, encoding = (format or "").partition(":")
     for name in [named] if named else KNOWN:
         known = KNOWN[name]
         for form in sorted(known.forms, key=lambda form: bool(encoding) and form.encoding not in (None, encoding)):
-            if splits := form.find_splits(root, known.reader, needs_proof=not named):
+            if splits := form.find_splits(root, known.reader, needs_proof=not named, within=within):
                 usual = form.encoding or known.usual_encoding
                 return Layout(name, splits, encodings_of(format or name), usual, class_folders=[] if named else [root])
     return None

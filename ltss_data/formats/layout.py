@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.classes import ClassTable
-from ltss_data.errors import InputError
+from ltss_data.classes import ClassTable, parse_number
+from ltss_data.errors import InputError, some
 from ltss_data.masks.read import MaskFile
 from ltss_data.pictures import PictureFile
 
@@ -41,6 +41,27 @@ class Layout:
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
     category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
+
+    def adopting(self, table: ClassTable, origin: object) -> ClassTable:
+        """A user's table. A JSON file names its own classes, so there the table is matched to them by name."""
+        if self.category_values is None:
+            return table
+        own = self.encodings["declared"].names
+        if own[0] == "background" and "background" not in map(str.casefold, table.names):
+            table = ClassTable(["background", *table.names], flip_pairs=[(a + 1, b + 1) for a, b in table.flip_pairs])
+        if missing := [name for name in own if name.casefold() not in map(str.casefold, table.names)]:
+            raise InputError(
+                f"{origin} lacks the JSON's categories {some(missing)}. Add them; --ignore leaves a class out."
+            )
+        return ClassTable(table.names, dict(enumerate(map(table.id_of, own))), flip_pairs=table.flip_pairs)
+
+    def stored_value(self, text: str) -> str:
+        """A number that the user gives for a JSON file is a category id."""
+        if self.category_values is None or (number := parse_number(text)) is None:
+            return text
+        if number not in self.category_values:
+            raise InputError(f"--ignore {text}: no category has that id. Give a category's id or name.")
+        return str(self.category_values[number])
 
 
 def words(name: str) -> list[str]:

@@ -109,7 +109,9 @@ def _reach(problem: Problem, target: float, strategy: str, level: Level) -> np.n
         kept, reached = STRATEGIES[strategy](problem, target)
         if (reached - target) * (target - start) >= 0:
             if abs(reached - target) > TOLERANCE:
-                log.warning(f"The subset's Gini is {reached:.4f}: with so few images, one moves it by over {TOLERANCE}.")
+                log.warning(
+                    f"The subset's Gini is {reached:.4f}: with so few images, one moves it by over {TOLERANCE}."
+                )
             return kept
 
     if strategy == "greedy":
@@ -168,10 +170,9 @@ def _aligned(wanted: Distribution, counts: ClassCounts, level: Level, origin: ob
         return weights[[position[name] for name in ours]]
     if all(map(str.isdigit, theirs)):
         return weights[np.argsort(list(map(int, theirs)), kind="stable")]
-    if (
-        all(map(str.isdigit, ours))
-        or (2 * sum(a == b for a, b in zip(theirs, ours)) > len(ours)
-        and all(position.get(name, at) == at for at, name in enumerate(ours)))
+    if all(map(str.isdigit, ours)) or (
+        2 * sum(a == b for a, b in zip(theirs, ours)) > len(ours)
+        and all(position.get(name, at) == at for at, name in enumerate(ours))
     ):
         return weights
     raise InputError(

@@ -39,7 +39,7 @@ def sample_truth(label_maps: Tensor, images: Tensor, classes: Tensor, points: Te
     height, width = label_maps.shape[1:]
     pixels, shares = corners(points, height, width)
     labels = label_maps.take(pixels + images[:, None] * (height * width))
-    return (shares * (labels == classes[:, None])).sum(0), 1 - (shares * (labels == IGNORE)).sum(0)
+    return (shares * (labels == classes[:, None])).sum(0), (shares * (labels != IGNORE)).sum(0) / shares.sum(0)
 
 
 def mask_losses(logits: Tensor, truth: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:

@@ -78,7 +78,9 @@ def matching_costs(
     truth = logits.new_zeros(*points.shape[:3], count + 1).scatter_add_(
         3, columns.gather(1, labels).view_as(pixels), shares
     )
-    truth[..., count] = 1 if ignored_as_negative else 1 - truth[..., count]  # now how far the point counts
+    truth[..., count] = (
+        1 if ignored_as_negative else 1 - truth[..., count] / shares.sum(3)
+    )  # now how far the point counts
     truth = truth.transpose(2, 3)  # (B, L, T + 1, P)
 
     # BCE(x, y) = softplus(x) − x·y

@@ -1,0 +1,158 @@
+"""Loading, the training step and inference, beside plain Pillow and the `transformers` Mask2Former."""
+
+import copy
+import statistics
+from itertools import islice
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from common import real, report, timed
+from msgspec.structs import replace
+from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import Mask2FormerForUniversalSegmentation
+
+from ltss_data import Workspace, open_dataset
+from ltss_data.classes import ClassTable
+from ltss_train import Inference, Predictor, plan
+from ltss_train.data.loader import Batches
+from ltss_train.interop.checkpoint import write_transformers
+from ltss_train.losses.classes import ClassLoss
+from ltss_train.losses.matcher import Matcher
+from ltss_train.models import build_model
+from ltss_train.processes import Processes, autocast
+from ltss_train.step import Learner, keep_freed_memory
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ROUNDS = 5
+
+
+def ccp(scratch):
+    return open_dataset(real("ccp"), workspace=Workspace(scratch / "work"))
+
+
+def in_turn(*functions, rounds=ROUNDS):
+    """Median seconds of each. They take turns, so that all meet the same state of the machine."""
+
+    def once(function):
+        return timed(lambda: (function(), DEVICE == "cuda" and torch.cuda.synchronize()))[0]
+
+    times = [[once(function) for function in functions] for _ in range(2 + rounds)]
+    return [statistics.median(own) for own in zip(*times[2:])]
+
+
+def plain_sample(image_path, mask_path, rng):
+    """The recipe, step by step."""
+    image, labels = Image.open(image_path).convert("RGB"), Image.open(mask_path)
+    scale = rng.integers(5, 21) * 512 // 10 / min(image.size)
+    size = [int(side * scale + 0.5) for side in image.size]
+    left, top = (rng.integers(max(0, side - 512) + 1) for side in size)
+    window = np.s_[top : top + 512, left : left + 512]
+    image, labels = np.array(image.resize(size, Image.BILINEAR))[window], np.array(labels.resize(size, Image.NEAREST))[window]
+    if rng.random() < 0.5:
+        image = (image + np.float32(rng.uniform(-32, 32))).clip(0, 255).astype(np.uint8)
+    if rng.random() < 0.5:
+        image = (image * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255).astype(np.uint8)
+    for channel in (1, 0):
+        if rng.random() < 0.5:
+            hsv = np.array(Image.fromarray(image).convert("HSV"))
+            hsv[..., channel] = (hsv[..., 1] * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255) if channel else hsv[..., 0] + np.uint8(rng.integers(-25, 26) % 256)
+            image = np.array(Image.frombuffer("HSV", hsv.shape[1::-1], hsv.tobytes()).convert("RGB"))
+    if rng.random() < 0.5:
+        image, labels = image[:, ::-1], labels[:, ::-1]
+    padding = (0, 512 - labels.shape[0]), (0, 512 - labels.shape[1])
+    labels = np.pad(labels, padding, constant_values=255)
+    return np.pad(image, (*padding, (0, 0)), constant_values=128), labels, np.flatnonzero(np.bincount(labels.ravel()))
+
+
+def loading(scratch, count):
+    stages, rng = plan(ccp(scratch), preset="paper", batch_size=100), np.random.default_rng(0)
+    split, batches = stages.split, Batches(stages.split, stages.settings, []).load(stages.sampler, 0, Processes.join("cpu"), 0)
+    paths = [(split.pictures[key].path, split.listing.masks[key].path) for key in split.ids[:100]]
+    peer, ours = in_turn(lambda: [plain_sample(*own, rng) for own in paths], lambda: next(batches))
+    report("Load and augment one sample", 10 * peer, 10 * ours, unit="ms")
+
+
+def their_model(model, settings, classes, folder):
+    write_transformers(model, settings, list(map(str, range(classes))), folder)
+    return Mask2FormerForUniversalSegmentation.from_pretrained(folder).to(DEVICE, memory_format=torch.channels_last)
+
+
+def steps_of(scratch, classes, **settings):
+    """One training step of theirs, ours, and ours with FM, on the same CCP batches from the same weights."""
+    stages = plan(ccp(scratch), method="fm", precision="bf16", backbone_weights="none", **settings)
+    settings, processes = stages.settings, Processes.join(DEVICE)
+    batches = list(islice(Batches(stages.split, settings, []).load(stages.sampler, 0, processes, 0), 30))
+    model = build_model(settings, classes)
+    theirs = their_model(model, settings, classes, scratch / f"model-{settings.preset}-{classes}").train()
+    for module in theirs.modules():
+        if settings.frozen_norm and isinstance(module, torch.nn.BatchNorm2d):
+            module.eval().requires_grad_(False)
+    optimiser = torch.optim.AdamW([own for own in theirs.parameters() if own.requires_grad], 1e-5, fused=True)
+    normalise, their_batches = copy.deepcopy(model.backbone.normalise).to(DEVICE), iter(batches)
+
+    def their_step():
+        batch = next(their_batches)
+        labels = [torch.from_numpy(own).to(DEVICE) for own in batch.targets.classes]
+        masks = [(own == present[:, None, None]).float() for own, present in zip(batch.targets.label_maps.to(DEVICE), labels)]
+        optimiser.zero_grad()
+        with autocast(processes.device, "bf16"):
+            loss = theirs(normalise(batch.images.to(DEVICE)), mask_labels=masks, class_labels=labels).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01)
+        optimiser.step()
+
+    def our_step(copies):
+        stages.class_loss, stages.matcher = ClassLoss(classes), Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1))
+        learner, own = Learner(copy.deepcopy(model), stages, processes), iter(batches)
+        return lambda: learner.step(0, batch := next(own), learner.totals(batch))
+
+    copies = stages.matcher.queries_per_class
+    return their_step, our_step(np.ones_like(copies)), our_step(copies)
+
+
+def products_alone(step):
+    """The step's matrix and convolution work, at the speed of a large bf16 product."""
+    with FlopCounterMode(display=False) as counter:
+        step()
+    square = torch.randn(2048, 2048, device=DEVICE, dtype=torch.bfloat16)
+    return counter.get_total_flops() / (2 * 2048**3) * in_turn(lambda: square @ square)[0]
+
+
+def step(scratch, count):
+    keep_freed_memory()  # for the peer too
+    batch = 16 if DEVICE == "cuda" else 2
+    for classes in (59, 847):
+        steps = steps_of(scratch, classes, preset="paper", frozen_norm=True, batch_size=batch)
+        peer, ours, with_fm = in_turn(*steps)
+        note = f"products alone: {products_alone(steps[1]):.2g} s; with FM {with_fm / ours:.2f}x the time"
+        report(f"Training step, {DEVICE}, {batch}×512×512, {classes} classes", peer, ours, note)
+
+
+def small_step(scratch, count):
+    keep_freed_memory()
+    peer, ours, with_fm = in_turn(*steps_of(scratch, 59, preset="small"), rounds=20)
+    report(f"Training step, {DEVICE}, preset small", peer, ours, f"with FM {with_fm / ours:.2f}x the time")
+
+
+@torch.inference_mode()
+def inference(scratch, count):
+    keep_freed_memory()
+    settings = replace(plan(ccp(scratch), preset="paper").settings, backbone_weights="none")
+    model = build_model(settings, 847).eval()
+    theirs = their_model(model, settings, 847, scratch / "model")
+    model.to(DEVICE, memory_format=torch.channels_last)
+    picture, results = Image.open(real("ADEChallengeData2016/images/validation/ADE_val_00000001.jpg")), {}
+    assert min(picture.size) == 512
+
+    def their_labels():
+        image = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None].to(DEVICE)
+        output = theirs(padded := model.backbone.normalise(image))
+        masks = F.interpolate(output.masks_queries_logits, padded.shape[2:], mode="bilinear")[0].sigmoid()
+        scores = torch.einsum("qc,qhw->chw", output.class_queries_logits[0].softmax(1)[:, :-1], masks)
+        results["theirs"] = scores[:, : picture.height, : picture.width].max(0).indices.cpu().numpy()
+
+    predictor = Predictor(model, settings, ClassTable.numbered(map(str, range(847))), Inference())
+    peer, ours = in_turn(their_labels, lambda: results.update(ours=predictor(picture)), rounds=3)
+    report(f"Image to label map, {DEVICE}, 847 classes, fp32", peer, ours, f"same labels: {(results['theirs'] == results['ours']).mean():.4%}")
