@@ -34,7 +34,9 @@ def timed(function):
 def run(*command, workspace=None):
     """The seconds that a whole process takes, and its output."""
     environment = os.environ | ({"LTSS_WORKSPACE": str(workspace)} if workspace else {})
-    seconds, result = timed(lambda: subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True))
+    seconds, result = timed(
+        lambda: subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+    )
     assert result.returncode == 0, result.stderr
     return seconds, result.stdout
 

@@ -38,7 +38,9 @@ def opencv_colour(path):
     pixels = cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGBA).view(np.uint32).ravel()
     starts = np.append(0, np.flatnonzero(pixels[1:] != pixels[:-1]) + 1)
     colours, run_colours = np.unique(pixels[starts], return_inverse=True)
-    return dict(zip(colours.tolist(), np.bincount(run_colours, np.diff(starts, append=len(pixels))).astype(int).tolist()))
+    return dict(
+        zip(colours.tolist(), np.bincount(run_colours, np.diff(starts, append=len(pixels))).astype(int).tolist())
+    )
 
 
 def pillow(path):
@@ -68,7 +70,9 @@ def painted(image_id):
 def confusion(path):
     import cv2
 
-    truth, prediction = (cv2.imread(own, cv2.IMREAD_UNCHANGED) for own in (path, path.replace(sys.argv[2], sys.argv[3])))
+    truth, prediction = (
+        cv2.imread(own, cv2.IMREAD_UNCHANGED) for own in (path, path.replace(sys.argv[2], sys.argv[3]))
+    )
     counts = np.bincount((truth.astype(np.uint16) << 8 | prediction).ravel())
     return {int(value): int(counts[value]) for value in np.flatnonzero(counts)}
 

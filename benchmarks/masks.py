@@ -63,19 +63,38 @@ def scan(scratch, count):
         floor = f"inflating alone: {inflating_alone(sources, count):.2g} s" if suffix == ".png" else ""
         report(f"Scan {own_count:,} {kind}", peer_seconds, seconds, floor)
         if kind == "grey PNG":
-            report("The same again, unchanged", seconds, run(*LTSS, "gini", folder, workspace=workspace)[0], "against its own first run")
+            report(
+                "The same again, unchanged",
+                seconds,
+                run(*LTSS, "gini", folder, workspace=workspace)[0],
+                "against its own first run",
+            )
             sample = multiply(sources, scratch / "serial", count // 20)
-            report("The same, against a serial loop", 20 * run(*PEERS, "class_by_class", sample)[0], seconds, "the loop is timed on a twentieth")
+            report(
+                "The same, against a serial loop",
+                20 * run(*PEERS, "class_by_class", sample)[0],
+                seconds,
+                "the loop is timed on a twentieth",
+            )
 
 
 def coco(scratch, count):
     source = real("coco-json/annotations/instances_train2017.json")
     run(*LTSS, "gini", source, workspace=scratch / "compile")
     document, copies = json.loads(source.read_text()), range(max(1, count // 500))
-    document["images"] = [own | {"id": own["id"] + copy * 10**6, "file_name": f"{copy}_{own['file_name']}"} for copy in copies for own in document["images"]]
-    document["annotations"] = [own | {"image_id": own["image_id"] + copy * 10**6} for copy in copies for own in document["annotations"]]
+    document["images"] = [
+        own | {"id": own["id"] + copy * 10**6, "file_name": f"{copy}_{own['file_name']}"}
+        for copy in copies
+        for own in document["images"]
+    ]
+    document["annotations"] = [
+        own | {"image_id": own["image_id"] + copy * 10**6} for copy in copies for own in document["annotations"]
+    ]
     (scratch / "instances.json").write_text(json.dumps(document))
-    report(f"Scan COCO JSON, {len(document['images']):,} images", *side_by_side("painted", scratch / "instances.json", scratch / "work"))
+    report(
+        f"Scan COCO JSON, {len(document['images']):,} images",
+        *side_by_side("painted", scratch / "instances.json", scratch / "work"),
+    )
 
 
 def score(scratch, count):
@@ -85,8 +104,13 @@ def score(scratch, count):
     predictions = multiply(shifted, scratch / "predictions", count)
     run(*LTSS, "eval", scratch / "a", "--predictions", scratch / "b", workspace=scratch / "compile")
     peer_seconds, output = run(*PEERS, "confusion", truth, predictions)
-    for name, note in (("first", "with the scan and the intervals"), ("second", "a second model: the truth's scan is cached")):
-        seconds, _ = run(*LTSS, "eval", truth, "--predictions", predictions, "--out", scratch / name, workspace=scratch / "work")
+    for name, note in (
+        ("first", "with the scan and the intervals"),
+        ("second", "a second model: the truth's scan is cached"),
+    ):
+        seconds, _ = run(
+            *LTSS, "eval", truth, "--predictions", predictions, "--out", scratch / name, workspace=scratch / "work"
+        )
         totals = pd.read_parquet(scratch / name / "confusion.parquet").groupby(["truth", "prediction"]).pixels.sum()
         assert sorted(totals) == json.loads(output), "the counts differ"
         report(f"Score {count:,} predictions", peer_seconds, seconds, note)
@@ -99,4 +123,7 @@ def million(scratch, count):
     for size in (count, 10 * count):
         folder = multiply(sources, scratch / f"masks-{size}", size)
         seconds, output = run(sys.executable, "-c", peak, *LTSS, "gini", folder, workspace=scratch / "work")
-        print(f"| Scan {size:,} small masks | | {seconds:.3g} s | | peak memory {int(output.split()[-1]) // 1024} MiB |", flush=True)
+        print(
+            f"| Scan {size:,} small masks | | {seconds:.3g} s | | peak memory {int(output.split()[-1]) // 1024} MiB |",
+            flush=True,
+        )

@@ -15,7 +15,10 @@ from ltss_data.parquet import write_counts
 def strategies(scratch, scale):
     counts = synthetic_source("coco-stuff-lt", scale)
     write_counts(scratch / "source.parquet", counts)
-    write_csv(scratch / "wanted.csv", {"name": counts.names, "count": np.array(load_benchmark("coco-stuff-lt").image_counts) * scale})
+    write_csv(
+        scratch / "wanted.csv",
+        {"name": counts.names, "count": np.array(load_benchmark("coco-stuff-lt").image_counts) * scale},
+    )
     (scratch / "list.txt").write_text("\n".join(counts.ids[::3]))
     dataset = open_dataset(scratch / "source.parquet")
     greedy = build_subset(dataset, 0.669)
@@ -39,4 +42,7 @@ def subsets(scratch, count):
     seconds = {name: min(timed(build)[0] for _ in range(2)) for name, build in usual.items()}  # the first loads kernels
     for name, build in strategies(scratch, 10).items():
         larger = timed(build)[0]
-        print(f"| {name} | | {seconds[name]:.2g} s | | {larger:.3g} s at ten times the size ({larger / seconds[name]:.0f}x) |", flush=True)
+        print(
+            f"| {name} | | {seconds[name]:.2g} s | | {larger:.3g} s at ten times the size ({larger / seconds[name]:.0f}x) |",
+            flush=True,
+        )

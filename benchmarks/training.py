@@ -49,7 +49,10 @@ def plain_sample(image_path, mask_path, rng):
     size = [int(side * scale + 0.5) for side in image.size]
     left, top = (rng.integers(max(0, side - 512) + 1) for side in size)
     window = np.s_[top : top + 512, left : left + 512]
-    image, labels = np.array(image.resize(size, Image.BILINEAR))[window], np.array(labels.resize(size, Image.NEAREST))[window]
+    image, labels = (
+        np.array(image.resize(size, Image.BILINEAR))[window],
+        np.array(labels.resize(size, Image.NEAREST))[window],
+    )
     if rng.random() < 0.5:
         image = (image + np.float32(rng.uniform(-32, 32))).clip(0, 255).astype(np.uint8)
     if rng.random() < 0.5:
@@ -57,7 +60,11 @@ def plain_sample(image_path, mask_path, rng):
     for channel in (1, 0):
         if rng.random() < 0.5:
             hsv = np.array(Image.fromarray(image).convert("HSV"))
-            hsv[..., channel] = (hsv[..., 1] * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255) if channel else hsv[..., 0] + np.uint8(rng.integers(-25, 26) % 256)
+            hsv[..., channel] = (
+                (hsv[..., 1] * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255)
+                if channel
+                else hsv[..., 0] + np.uint8(rng.integers(-25, 26) % 256)
+            )
             image = np.array(Image.frombuffer("HSV", hsv.shape[1::-1], hsv.tobytes()).convert("RGB"))
     if rng.random() < 0.5:
         image, labels = image[:, ::-1], labels[:, ::-1]
@@ -68,7 +75,10 @@ def plain_sample(image_path, mask_path, rng):
 
 def loading(scratch, count):
     stages, rng = plan(ccp(scratch), preset="paper", batch_size=100), np.random.default_rng(0)
-    split, batches = stages.split, Batches(stages.split, stages.settings, []).load(stages.sampler, 0, Processes.join("cpu"), 0)
+    split, batches = (
+        stages.split,
+        Batches(stages.split, stages.settings, []).load(stages.sampler, 0, Processes.join("cpu"), 0),
+    )
     paths = [(split.pictures[key].path, split.listing.masks[key].path) for key in split.ids[:100]]
     peer, ours = in_turn(lambda: [plain_sample(*own, rng) for own in paths], lambda: next(batches))
     report("Load and augment one sample", 10 * peer, 10 * ours, unit="ms")
@@ -95,7 +105,9 @@ def steps_of(scratch, classes, **settings):
     def their_step():
         batch = next(their_batches)
         labels = [torch.from_numpy(own).to(DEVICE) for own in batch.targets.classes]
-        masks = [(own == present[:, None, None]).float() for own, present in zip(batch.targets.label_maps.to(DEVICE), labels)]
+        masks = [
+            (own == present[:, None, None]).float() for own, present in zip(batch.targets.label_maps.to(DEVICE), labels)
+        ]
         optimiser.zero_grad()
         with autocast(processes.device, "bf16"):
             loss = theirs(normalise(batch.images.to(DEVICE)), mask_labels=masks, class_labels=labels).loss
@@ -104,7 +116,10 @@ def steps_of(scratch, classes, **settings):
         optimiser.step()
 
     def our_step(copies):
-        stages.class_loss, stages.matcher = ClassLoss(classes), Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1))
+        stages.class_loss, stages.matcher = (
+            ClassLoss(classes),
+            Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1)),
+        )
         learner, own = Learner(copy.deepcopy(model), stages, processes), iter(batches)
         return lambda: learner.step(0, batch := next(own), learner.totals(batch))
 
@@ -155,4 +170,9 @@ def inference(scratch, count):
 
     predictor = Predictor(model, settings, ClassTable.numbered(map(str, range(847))), Inference())
     peer, ours = in_turn(their_labels, lambda: results.update(ours=predictor(picture)), rounds=3)
-    report(f"Image to label map, {DEVICE}, 847 classes, fp32", peer, ours, f"same labels: {(results['theirs'] == results['ours']).mean():.4%}")
+    report(
+        f"Image to label map, {DEVICE}, 847 classes, fp32",
+        peer,
+        ours,
+        f"same labels: {(results['theirs'] == results['ours']).mean():.4%}",
+    )

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.read import open_image, read_bytes
+from ltss_data.masks.read import ORIENTATION, open_image, read_bytes
 
 if TYPE_CHECKING:
     from PIL import Image
-
-ORIENTATION = 0x0112  # the EXIF tag
 
 
 @dataclass(slots=True)

@@ -105,20 +105,22 @@ def test_no_access_is_out_of_bounds(tmp_path):
     """In the interpreter, with vector operations that check their range."""
     script = """
 import numpy as np, test_png
-from ltss_data.masks import kernels
+from ltss_data.masks import runs, unfilter
 
-def block(array, at, size=32):
+def block(array, at, size=64):
     assert 0 <= at <= len(array) - size
     return array[at : at + size]
 
-def copy_block(target, i, source, j):
-    block(target, i)[:] = block(source, j).copy()
+def add_blocks(target, i, first, j, second, k):
+    block(target, i)[:] = block(first, j) + block(second, k)
 
 def store_word(target, i, word):
     block(target, i, 8)[:] = list((int(word) % 2**64).to_bytes(8, "little"))
 
-kernels.common_prefix = lambda a, i, b, j: int(np.append(block(a, i) != block(b, j), True).argmax())
-kernels.copy_block, kernels.store_word = copy_block, store_word
+for module in (runs, unfilter):
+    module.differences = lambda a, i, b, j: sum(1 << k for k in np.flatnonzero(block(a, i) != block(b, j)).tolist())
+    module.lowest_bit = lambda bits: (int(bits) & -int(bits)).bit_length() - 1 if bits else 64
+unfilter.add_blocks, unfilter.store_word = add_blocks, store_word
 test_png.fuzz(300)
 """
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.path.dirname(__file__)}

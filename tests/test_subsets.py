@@ -81,7 +81,12 @@ def test_a_target_below_the_source_is_an_error(scenes):
 
 def test_the_seeded_order_is_pcg64s_published_stream():
     """A manifest must be the same on any machine and with any release of NumPy."""
-    stream = [0xA30FEBCFD9C2825F, 0x4510BDF882D9D721, 0x0A7D3DA94ECDE8B8, 0x043B27B61342F01D]  # NumPy's vector for seed 0
+    stream = [
+        0xA30FEBCFD9C2825F,
+        0x4510BDF882D9D721,
+        0x0A7D3DA94ECDE8B8,
+        0x043B27B61342F01D,
+    ]  # NumPy's vector for seed 0
     assert seeded_order(4, 0).tolist() == np.argsort(stream).tolist() == [3, 2, 1, 0]
     assert np.random.PCG64(0).random_raw(4).tolist() == stream
 

@@ -1,6 +1,7 @@
 """The commands, and what all of them share."""
 
 import functools
+import gc
 import inspect
 import os
 from collections.abc import Callable
@@ -96,4 +97,8 @@ register(demo.demo)
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin on the cores that do the work
-    app(prog_name="ltss")
+    gc.set_threshold(200_000, 50, 100)  # imports and file lists make many objects, and no garbage
+    try:
+        app(prog_name="ltss")
+    finally:
+        gc.freeze()  # or the interpreter would search them all once more as it exits

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ltss_data.errors import InputError
-from ltss_data.masks.kernels import MAX_VALUES, count_pairs, count_values, relabel
+from ltss_data.masks.runs import MAX_VALUES, count_pairs, count_values, relabel
 
 MAX_PIXELS = 400_000_000
 

@@ -5,7 +5,7 @@ import struct
 import deflate
 import numpy as np
 
-from ltss_data.masks.kernels import unfilter
+from ltss_data.masks.unfilter import unfilter
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, pack_palette, require_size
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"

@@ -13,7 +13,10 @@ from ltss_data.masks.mask import MAX_PIXELS, Kind, Mask, UnreadableError, grey_m
 from ltss_data.masks.png import SIGNATURE, decode_png
 
 if TYPE_CHECKING:
-    from PIL import Image
+    from PIL import Image, ImageFile
+
+ORIENTATION, SAMPLE_FORMAT = 274, 339  # tags of TIFF and EXIF
+_RAW_TYPES = {"L": "u1", "I;16": "<u2"}
 
 
 @dataclass(slots=True)
@@ -43,11 +46,11 @@ def read_mask(path: str) -> Mask:
     if data.startswith(SIGNATURE) and (mask := decode_png(data)):
         return mask
     with open_image(data) as image:
-        return _from_pillow(image)
+        return _uncompressed_tiff(image, data) or _from_pillow(image)
 
 
 @contextmanager
-def open_image(data: bytes) -> Iterator["Image.Image"]:
+def open_image(data: bytes) -> Iterator["ImageFile.ImageFile"]:
     """Opens a picture or a mask by its content, and turns any failure to decode it into an UnreadableError."""
     from PIL import Image
 
@@ -67,12 +70,32 @@ def open_image(data: bytes) -> Iterator["Image.Image"]:
         raise UnreadableError(f"damaged or truncated image ({error})") from error
 
 
-def _from_pillow(image: "Image.Image") -> Mask:
-    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1 and not _has_only_overviews(image):
+def _uncompressed_tiff(image: "ImageFile.ImageFile", data: bytes) -> Mask | None:
+    """A view of the file's bytes, where Pillow says that they are the grey pixels in order."""
+    if image.format != "TIFF":
+        return None
+    if getattr(image, "is_animated", False) and not _has_only_overviews(image):
         raise UnreadableError("it has several pages; save one mask per file")
+    dtype, tags = _RAW_TYPES.get(image.mode), getattr(image, "tag_v2", {})
+    if dtype is None or tags.get(ORIENTATION, 1) != 1 or tags.get(SAMPLE_FORMAT, (1,)) != (1,):
+        return None
+    start, row_bytes = image.tile[0].offset, image.width * np.dtype(dtype).itemsize
+    for codec, extents, offset, arguments in image.tile:
+        whole_rows = extents and extents[0] == 0 and extents[2] == image.width
+        if (
+            codec != "raw"
+            or arguments != (image.mode, 0, 1)
+            or not whole_rows
+            or offset != start + extents[1] * row_bytes
+        ):  # type: ignore[index]
+            return None
+    return grey_mask(np.frombuffer(data, dtype, image.height * image.width, start).reshape(image.height, -1))
+
+
+def _from_pillow(image: "ImageFile.ImageFile") -> Mask:
     if image.mode in ("RGB", "RGBA", "LA") and ";16" in str(image.tile[0].args if image.tile else ""):
         raise UnreadableError("it has several 16-bit channels; save it with one channel")
-    signed_bytes = image.mode == "L" and getattr(image, "tag_v2", {}).get(339) == (2,)
+    signed_bytes = image.mode == "L" and getattr(image, "tag_v2", {}).get(SAMPLE_FORMAT) == (2,)
     pixels = np.array(image.convert("RGBA") if image.mode == "LA" else image)
     if image.mode == "P":
         return Mask(pixels, Kind.PALETTE, pack_palette(bytes(image.getpalette() or [])))
