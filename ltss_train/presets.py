@@ -32,13 +32,13 @@ _SMALL = {
     "scales": (1.0, 1.0),
     "colour_jitter": False,
     "points": 2048,
-    "steps": 4000,
+    "steps": 2500,
     "epochs": None,
     "batch_size": 4,
     "lr": 6e-4,
     "backbone_lr_factor": 1.0,
     "warmup_steps": 50,
-    "eval_every": 2000,
+    "eval_every": 1250,
     "save_every": 250,
 }
 _TINY = _SMALL | {

@@ -9,6 +9,7 @@ from PIL import Image
 
 from ltss_train.data.augment import Augmentation, resize_and_crop, resized_shape
 from ltss_train.data.colour import recolour
+from ltss_train.losses.masks import choose_points, draws_for, sample_truth
 from ltss_train.ops.deformable import deformable_attention, plain_deformable_attention
 from ltss_train.settings import Settings
 
@@ -83,3 +84,16 @@ def test_flips_swap_left_and_right_and_padding_is_ignored():
     for crop in crops:
         np.testing.assert_array_equal(crop.labels[:40, :40], labels)
         assert (crop.labels[40:] == -1).all() and (crop.image[:, 40:] == 128).all()
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_fused_point_sampling_equals_the_plain_one(seed, leave_out):
+    torch.manual_seed(seed)
+    masks, labels = torch.randn(3, 7, 9), torch.randint(-1, 3, (2, 28, 36), dtype=torch.int16)
+    draws, images = torch.rand(3, draws_for(40), 2), torch.tensor([0, 1, 1])
+    fused, plain = (
+        choose_points(masks, draws, 40, labels if leave_out else None, images, own) for own in (True, False)
+    )
+    torch.testing.assert_close(fused.sort(1).values, plain.sort(1).values)
+    torch.testing.assert_close(*(sample_truth(labels, images, torch.arange(3), plain, own) for own in (True, False)))
+    assert choose_points(masks * torch.nan, draws, 40, None, images).isfinite().all()

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ltss_data.classes import IGNORE
 from ltss_train.ops.points import corners, sample_maps
+from ltss_train.ops.points_cpu import most_uncertain, truth_at
 
 OVERSAMPLING = 3
 UNCERTAIN_SHARE = 0.75
@@ -17,11 +18,15 @@ def draws_for(points: int) -> int:
 
 
 @torch.no_grad()
-def choose_points(masks: Tensor, draws: Tensor, points: int, label_maps: Tensor | None, images: Tensor) -> Tensor:
+def choose_points(
+    masks: Tensor, draws: Tensor, points: int, label_maps: Tensor | None, images: Tensor, fused: bool = True
+) -> Tensor:
     """(N, P, 2): the candidates whose logits are nearest to 0, and some uniform points.
 
     With `label_maps`, ignored pixels come last: nothing trains them, so they would stay uncertain and take every point.
     """
+    if masks.is_cpu and fused:
+        return most_uncertain(masks, draws, OVERSAMPLING * points, int(UNCERTAIN_SHARE * points), label_maps, images)
     candidates, uniform = draws[:, : OVERSAMPLING * points], draws[:, OVERSAMPLING * points :]
     certainty = sample_maps(masks[:, None], candidates)[:, 0].abs()
     if label_maps is not None:
@@ -34,8 +39,12 @@ def choose_points(masks: Tensor, draws: Tensor, points: int, label_maps: Tensor 
     return torch.cat([candidates.gather(1, chosen[..., None].expand(-1, -1, 2)), uniform], dim=1)
 
 
-def sample_truth(label_maps: Tensor, images: Tensor, classes: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+def sample_truth(
+    label_maps: Tensor, images: Tensor, classes: Tensor, points: Tensor, fused: bool = True
+) -> tuple[Tensor, Tensor]:
     """(N, P) twice: how much of each point is the pair's class, and how much of it is not ignored."""
+    if points.is_cpu and fused:
+        return truth_at(label_maps, images, classes, points)
     height, width = label_maps.shape[1:]
     pixels, shares = corners(points, height, width)
     labels = label_maps.take(pixels + images[:, None] * (height * width))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,7 +10,13 @@ from torch import Tensor
 class Noise:
     def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
         self.device = device
-        self.generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        # On the CPU, NumPy's generator is several times as fast as torch's.
+        self.generators = [
+            np.random.Generator(np.random.SFC64(seed))
+            if device.type == "cpu"
+            else torch.Generator(device).manual_seed(seed)
+            for seed in seeds
+        ]
 
     @classmethod
     def fresh(cls, images: int, device: torch.device) -> "Noise":
@@ -20,7 +27,10 @@ class Noise:
         """(Σ rows, *shape) from U(0, 1): rows[b] of them from image b's generator."""
         out = torch.empty(sum(rows), *shape, device=self.device)
         for part, generator in zip(out.split(list(rows)), self.generators):
-            part.uniform_(generator=generator)
+            if isinstance(generator, torch.Generator):
+                part.uniform_(generator=generator)
+            else:
+                generator.random(dtype=np.float32, out=part.numpy())
         return out
 
     def per_image(self, *shape: int) -> Tensor:

@@ -71,6 +71,16 @@ class FeedForward(nn.Module):
         return self.norm(tokens + self.reduce(hidden).view_as(tokens))
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None) -> Tensor:
+    """With so few queries, the CPU's fused kernel takes longer to differentiate than three plain operations."""
+    if not (query.is_cpu and query.requires_grad):
+        return F.scaled_dot_product_attention(query, key, value, allowed)
+    scores = (query * query.shape[3] ** -0.5) @ key.transpose(2, 3)
+    if allowed is not None:
+        scores += torch.where(allowed, 0, -torch.inf).to(scores.dtype)
+    return scores.softmax(3) @ value
+
+
 class Attention(nn.Module):
     """Post-norm: LN(x + attention(x + positions, keys, values))."""
 
@@ -88,5 +98,5 @@ class Attention(nn.Module):
         """tokens (B, Q, D), keys and values (B, S, D), allowed (B or 1, Q, S)"""
         projected = self.query(tokens + positions), self.key(keys), self.value(values)
         query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in projected)
-        mixed = F.scaled_dot_product_attention(query, key, value, None if allowed is None else allowed[:, None])
+        mixed = attend(query, key, value, None if allowed is None else allowed[:, None])
         return self.norm(tokens + self.output(mixed.transpose(1, 2).flatten(2)))

@@ -40,8 +40,9 @@ class DeformableAttention(nn.Module):
         queries = tokens + positions
         layout = (self.heads, LEVELS, POINTS)
         locations = torch.addcmul(centres, self.offsets(queries), units).unflatten(2, (*layout, 2))
-        logits = self.weights(queries).unflatten(2, (self.heads, -1))
-        weights = logits.softmax(3, dtype=torch.float32).unflatten(3, layout[1:])
+        # The softmax runs down a middle axis, as a last axis of 12 is too short to vectorise.
+        logits = self.weights(queries).flatten(0, 1).T.contiguous().unflatten(0, (self.heads, -1))
+        weights = logits.softmax(1, dtype=torch.float32).flatten(0, 1).T.contiguous().view(*queries.shape[:2], *layout)
         values = self.value(memory).unflatten(2, (self.heads, -1))
         return self.norm(tokens + self.output(deformable_attention(values, shapes, locations, weights)))
 

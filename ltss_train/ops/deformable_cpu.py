@@ -2,21 +2,13 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import njit, prange
 from torch import Tensor
 
+from ltss_train.ops.cpu import arrays, neighbours
 from ltss_train.ops.vectors import add_scaled, dot, load, store, zeros
-
-
-def arrays(*tensors: Tensor) -> list[np.ndarray]:
-    """The tensors' memory, for a kernel that is to use as many threads as torch does."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(threads)  # the two may share one OpenMP runtime
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 class FusedOnCpu(torch.autograd.Function):
@@ -35,18 +27,6 @@ class FusedOnCpu(torch.autograd.Function):
         to_values, to_locations, to_weights = (tensor.new_zeros(tensor.shape) for tensor in inputs)
         _backward(*arrays(*inputs, upstream, to_values, to_locations, to_weights), context.shapes, context.lanes)
         return to_values.transpose(1, 2), None, to_locations, to_weights
-
-
-@njit(inline="always")
-def neighbours(coordinate: float, size: int) -> tuple[int, int, float, float, float, float]:
-    """The two pixels around a coordinate in [0, 1], their weights, and 1 or 0 for whether each is inside."""
-    position = coordinate * np.float32(size) - np.float32(0.5)
-    position = min(position, np.float32(size + 1)) if position > np.float32(-2) else np.float32(-2)  # NaN too
-    floor = np.floor(position)
-    low, fraction = int(floor), position - floor
-    has_low, has_high = np.float32((low >= 0) & (low < size)), np.float32((low >= -1) & (low < size - 1))
-    first, second = min(max(low, 0), size - 1), min(max(low + 1, 0), size - 1)
-    return first, second, (np.float32(1) - fraction) * has_low, fraction * has_high, has_low, has_high
 
 
 @njit(cache=True, parallel=True, fastmath={"contract"})
