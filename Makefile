@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo benchmark
+.PHONY: test demo benchmark gpu
 
 test: .venv/installed
 	$(BIN)/ruff check .
@@ -14,6 +14,9 @@ demo: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/run.py
+
+gpu: .venv/installed
+	PYTHON=$(BIN)/python benchmarks/gpu.sh
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,9 +7,9 @@ from pathlib import Path
 import deflate
 import numpy as np
 import pandas as pd
-from common import LTSS, multiply, real, report, run, timed
 from PIL import Image
 
+from common import LTSS, multiply, real, report, run, timed
 from ltss_data.masks.png import _read_chunks
 from ltss_data.parallel import available_cores
 
@@ -119,7 +119,8 @@ def score(scratch, count):
 def million(scratch, count):
     """Time and peak memory at the usual size and at ten times that."""
     sources = encoded(scratch / "sources", ".png", lambda values: Image.fromarray(values[::8, ::8]))
-    peak = "import resource, sys, subprocess; subprocess.run(sys.argv[1:], check=True); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    peak = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    peak += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     for size in (count, 10 * count):
         folder = multiply(sources, scratch / f"masks-{size}", size)
         seconds, output = run(sys.executable, "-c", peak, *LTSS, "gini", folder, workspace=scratch / "work")

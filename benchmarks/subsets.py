@@ -1,15 +1,15 @@
 """Every strategy on a synthetic source of COCO-Stuff's size and of ten times that, beside a scan of that many masks."""
 
 import numpy as np
-from common import LTSS, multiply, real, run, timed
-from masks import encoded
 from PIL import Image
-from sources import synthetic_source
 
+from common import LTSS, multiply, real, run, timed
 from ltss_data import build_control, build_subset, open_dataset, split_dataset
 from ltss_data.benchmarks import load_benchmark
 from ltss_data.files import write_csv
 from ltss_data.parquet import write_counts
+from masks import encoded
+from sources import synthetic_source
 
 
 def strategies(scratch, scale):
@@ -43,6 +43,7 @@ def subsets(scratch, count):
     for name, build in strategies(scratch, 10).items():
         larger = timed(build)[0]
         print(
-            f"| {name} | | {seconds[name]:.2g} s | | {larger:.3g} s at ten times the size ({larger / seconds[name]:.0f}x) |",
+            f"| {name} | | {seconds[name]:.2g} s | | {larger:.3g} s at ten times the size "
+            f"({larger / seconds[name]:.0f}x) |",
             flush=True,
         )

@@ -2,19 +2,19 @@
 
 import copy
 import statistics
-from itertools import islice
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import real, report, timed
 from msgspec.structs import replace
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import Mask2FormerForUniversalSegmentation
 
+from common import real, report, timed
 from ltss_data import Workspace, open_dataset
 from ltss_data.classes import ClassTable
+from ltss_data.parallel import available_cores, keep_freed_memory
 from ltss_train import Inference, Predictor, plan
 from ltss_train.data.loader import Batches
 from ltss_train.interop.checkpoint import write_transformers
@@ -22,7 +22,7 @@ from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.matcher import Matcher
 from ltss_train.models import build_model
 from ltss_train.processes import Processes, autocast
-from ltss_train.step import Learner, keep_freed_memory
+from ltss_train.step import Learner
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ROUNDS = 5
@@ -89,18 +89,24 @@ def their_model(model, settings, classes, folder):
     return Mask2FormerForUniversalSegmentation.from_pretrained(folder).to(DEVICE, memory_format=torch.channels_last)
 
 
-def steps_of(scratch, classes, **settings):
-    """One training step of theirs, ours, and ours with FM, on the same CCP batches from the same weights."""
+def steps_of(scratch, classes, compiled=False, **settings):
+    """One training step of theirs, ours, and ours with FM, on the same CCP batches, loading included."""
     stages = plan(ccp(scratch), method="fm", precision="bf16", backbone_weights="none", **settings)
     settings, processes = stages.settings, Processes.join(DEVICE)
-    batches = list(islice(Batches(stages.split, settings, []).load(stages.sampler, 0, processes, 0), 30))
+    workers = available_cores() // 3 if DEVICE == "cuda" else 0
+
+    def batches():
+        return Batches(stages.split, settings, []).load(stages.sampler, 0, processes, workers)
+
     model = build_model(settings, classes)
     theirs = their_model(model, settings, classes, scratch / f"model-{settings.preset}-{classes}").train()
     for module in theirs.modules():
         if settings.frozen_norm and isinstance(module, torch.nn.BatchNorm2d):
             module.eval().requires_grad_(False)
+    if compiled:
+        theirs.model.compile()
     optimiser = torch.optim.AdamW([own for own in theirs.parameters() if own.requires_grad], 1e-5, fused=True)
-    normalise, their_batches = copy.deepcopy(model.backbone.normalise).to(DEVICE), iter(batches)
+    normalise, their_batches = copy.deepcopy(model.backbone.normalise).to(DEVICE), batches()
 
     def their_step():
         batch = next(their_batches)
@@ -120,7 +126,7 @@ def steps_of(scratch, classes, **settings):
             ClassLoss(classes),
             Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1)),
         )
-        learner, own = Learner(copy.deepcopy(model), stages, processes), iter(batches)
+        learner, own = Learner(copy.deepcopy(model), stages, processes), batches()
         return lambda: learner.step(0, batch := next(own), learner.totals(batch))
 
     copies = stages.matcher.queries_per_class
@@ -135,13 +141,26 @@ def products_alone(step):
     return counter.get_total_flops() / (2 * 2048**3) * in_turn(lambda: square @ square)[0]
 
 
+def working_memory(step):
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return (torch.cuda.max_memory_allocated() - before) / 2**30
+
+
 def step(scratch, count):
     keep_freed_memory()  # for the peer too
+    torch.backends.cudnn.benchmark = True
     batch = 16 if DEVICE == "cuda" else 2
     for classes in (59, 847):
         steps = steps_of(scratch, classes, preset="paper", frozen_norm=True, batch_size=batch)
         peer, ours, with_fm = in_turn(*steps)
         note = f"products alone: {products_alone(steps[1]):.2g} s; with FM {with_fm / ours:.2f}x the time"
+        if DEVICE == "cuda":
+            note += "; working memory {:.1f} and {:.1f} GiB".format(*map(working_memory, steps[:2]))
+            del steps
+            compiled = steps_of(scratch, classes, compiled=True, preset="paper", frozen_norm=True, batch_size=batch)
+            peer = min(peer, *in_turn(compiled[0]))
         report(f"Training step, {DEVICE}, {batch}×512×512, {classes} classes", peer, ours, note)
 
 

@@ -107,6 +107,11 @@ class Dataset(ABC):
         """Train, or else the first that there is."""
         return self.split_names[0]
 
+    @property
+    def held_out_split(self) -> str:
+        """Val, even if there is none, unless there is only test."""
+        return "test" if self.split_names == ["test"] else "val"
+
     def split(self, name: str | None = None) -> Split:
         name = name or self.main_split
         if name not in self._splits:

@@ -33,3 +33,8 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name cannot steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """torch raises a RuntimeError, in the words of CUDA's allocator or of the CPU's."""
+    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))

@@ -129,7 +129,7 @@ class Subset(Dataset):
         return self._base
 
     def is_drawn_from_base(self) -> bool:
-        """Whether the base is meant as a copy of the source: it has most of the training images, whatever their state."""
+        """Whether the base is meant as a copy of the source: it has most of the training images' names."""
         split = self.manifest.source.origins["train"].split
         if split not in self.base.split_names:
             return False

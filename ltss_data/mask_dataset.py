@@ -190,7 +190,8 @@ class MaskDataset(Dataset):
         jpeg = next((mask for mask in masks if mask.path[-5:].lower().endswith(JPEG_EXTENSIONS)), None)
         if jpeg and not self.options.snap:
             raise InputError(
-                f"{jpeg.path}: this mask is a JPEG, whose compression invents values{describe_blends(jpeg)}. {SNAP_ADVICE}"
+                f"{jpeg.path}: this mask is a JPEG, whose compression invents values{describe_blends(jpeg)}. "
+                f"{SNAP_ADVICE}"
             )
 
     def _refuse_blends(self, splits: list[str]) -> None:

@@ -35,7 +35,7 @@ def open_dataset(
     workspace: Workspace | None = None,
     workers: int | None = None,
 ) -> Dataset:
-    """A dataset's folder, an ltss.toml, a COCO JSON file, a manifest, a label list, a count table or a benchmark's name.
+    """A dataset's folder, an ltss.toml, COCO JSON, a manifest, a label list, a count table or a benchmark's name.
 
     `source` is where a manifest's dataset is. Masks are scanned when a split is first asked for.
     """

@@ -1,7 +1,9 @@
 """Work on many files with all cores."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -20,6 +22,15 @@ _inherited_job: Callable[[slice], Any]
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large array's memory to the system, and the next array would fault it all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # mallopt(3)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
 
 
 def map_chunks(
@@ -63,6 +74,7 @@ def _in_pool(job: Callable[[slice], R], chunks: list[slice], workers: int) -> It
 def _inherit(job: Callable[[slice], Any]) -> None:
     global _inherited_job
     _inherited_job = job
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent alone answers Ctrl-C
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

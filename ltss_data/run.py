@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,8 @@ from ltss_data.mask_dataset import MaskDataset
 from ltss_data.opening import is_manifest, open_dataset
 from ltss_data.options import ReadOptions
 from ltss_data.parquet import read_counts, write_counts
-from ltss_data.workspace import Workspace
+from ltss_data.progress import log
+from ltss_data.workspace import Workspace, slug
 
 FORMAT_VERSION = 1
 RECORD_FILE = "run.json"
@@ -132,8 +134,16 @@ class Run:
             raise InputError(f"{self.folder} has no {which} weights. {fix}")
         return path
 
-    def scores_folder(self, name: str = "val") -> Path:
-        return self.folder / "eval" / name
+    def warn_if_unfinished(self) -> None:
+        if (step := self.progress().get("step", 0)) < self.record.settings["steps"]:
+            log.warning(
+                f"{self.folder} is unfinished: its weights are from step {step:,} of {self.record.settings['steps']:,}."
+            )
+
+    def scores_folder(self, split: str = "val", other_data: Path | None = None, variant: str = "") -> Path:
+        """Scores on other data, or with other weights or inference, get a name of their own and so replace nothing."""
+        other = other_data and f"{slug(other_data.resolve().name)}-{zlib.crc32(bytes(other_data.resolve())):08x}"
+        return self.folder / "eval" / "-".join(filter(None, (split, other, variant)))
 
     def calibration(self, step: int) -> Calibration:
         path = self.folder / "calibration.json"

@@ -39,7 +39,8 @@ def save_checkpoint(path: Path, learner: Learner, notes: dict[str, Any]) -> None
     tensors = _parts(learner).state_dict()
     for index, state in learner.optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
-    write_tensors(path, tensors, notes)
+    shortened = learner.micro_batch if learner.micro_batch < learner.share else None
+    write_tensors(path, tensors, notes | {"micro_batch": shortened})
 
 
 def load_checkpoint(path: Path, learner: Learner) -> dict[str, Any]:
@@ -52,6 +53,9 @@ def load_checkpoint(path: Path, learner: Learner) -> dict[str, Any]:
         state.setdefault(int(index), {})[name] = (
             value.clone() if name == "step" else parameter.detach().clone().copy_(value)
         )
+    shortened = notes.pop("micro_batch")
+    if shortened and not learner.settings.micro_batch:
+        learner.micro_batch = shortened
     _parts(learner).load_state_dict(tensors)
     learner.optimiser.load_state_dict(learner.optimiser.state_dict() | {"state": state})
     return notes

@@ -1,15 +1,12 @@
 """Scoring a run."""
 
-import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError, some
 from ltss_data.run import Run
 from ltss_data.scoring.evaluation import Evaluation
-from ltss_data.workspace import slug
 from ltss_train.inference import Inference, Predictor
 from ltss_train.processes import Processes
 
@@ -28,36 +25,19 @@ def evaluate(
     run, processes = Run.of(run), Processes.join(device)
     with processes.first_goes_first():
         dataset = dataset or run.dataset()
-        split = split or ("test" if dataset.split_names == ["test"] else "val")
+        split = split or dataset.held_out_split
         data = scored_split(run, dataset, split)
     predictor = Predictor.load(run, weights, device, inference, calibrated)
     if calibrated and run.calibration(predictor.step).tuned_on == data.counts.fingerprint():
         raise InputError(
             f"The calibration was tuned on {data.origin}. `ltss calibrate` gives its cross-fitted score there."
         )
+    run.warn_if_unfinished()
     (confusion,) = predictor.confusions(data, processes, [predictor.shift])
     about = {"run": run.folder.resolve().name, "split": split, "weights": weights, "step": predictor.step}
+    about |= {"steps": run.record.settings["steps"], "data": data.counts.fingerprint()}
     about |= {"chosen_on_val": weights == "best", "calibrated": calibrated, "inference": asdict(predictor.inference)}
     return Evaluation(confusion, run.record.classes.names, run.counts.distribution().weights, about)
-
-
-def scores_name(about: dict[str, Any], other_data: Path | None) -> str:
-    """The split's name for a plain evaluation. Any other gets a name of its own, so that it replaces nothing."""
-    inference = about["inference"]
-    parts = [
-        about["split"],
-        other_data and f"{slug(other_data.resolve().name)}-{zlib.crc32(bytes(other_data.resolve())):08x}",
-    ]
-    parts += [
-        about["chosen_on_val"] and "best",
-        about["calibrated"] and "calibrated",
-        *(key for key in ("sliding", "flip") if inference[key]),
-    ]
-    parts += [
-        inference["scales"] != (1,) and "x" + "+".join(f"{scale:g}" for scale in inference["scales"]),
-        inference["precision"] == "bf16" and "bf16",
-    ]
-    return "-".join(filter(None, parts))
 
 
 def scored_split(run: Run, dataset: Dataset | None, split: str) -> Split:

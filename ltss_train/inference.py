@@ -122,9 +122,7 @@ class Predictor:
         with autocast(self.device, self.inference.precision):
             logits, class_logits = self.model(image[None]).last()
         height, width = (side + -side % PADDING_MULTIPLE for side in image.shape[1:])
-        return View(
-            logits[0].float(), None if class_logits is None else class_logits[0].float(), (height, width), window
-        )
+        return View(logits[0].float(), class_logits[0].float(), (height, width), window)
 
     def confusions(self, split: Split, processes: Processes, shifts: Sequence[np.ndarray | None]) -> list[Confusion]:
         """Of the whole split at the masks' own size, in every process. No image is scored twice."""

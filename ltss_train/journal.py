@@ -35,7 +35,8 @@ class Journal:
         if processes.is_first:
             from torch.utils.tensorboard import SummaryWriter
 
-            kept = [record for record in run.metrics() if record["step"] <= progress.step]  # the rest will be redone
+            # What came after the checkpoint will be redone, its own step's validation included.
+            kept = [record for record in run.metrics() if (record["step"], record["kind"]) < (progress.step, "val")]
             write_text(self.path, "".join(json.dumps(record) + "\n" for record in kept))
             self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=progress.step + 1)
 

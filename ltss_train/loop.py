@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
+from itertools import islice
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from ltss_data.dataset import Split
 from ltss_data.errors import InputError
 from ltss_data.files import write_json
 from ltss_data.parallel import available_cores
-from ltss_data.progress import log, track
+from ltss_data.progress import Advance, log, track
 from ltss_data.run import CHECKPOINT_FILE, Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_train.checkpoints import save_checkpoint, write_tensors
-from ltss_train.data.loader import Batches
+from ltss_train.data.loader import Batch, Batches
 from ltss_train.inference import Predictor
 from ltss_train.journal import Journal, Progress
 from ltss_train.methods.base import Stages
@@ -38,53 +39,80 @@ class Stopped(KeyboardInterrupt):
 def fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Split | None) -> None:
     """From `progress.step` to the end. A run is finished once it has last weights and no checkpoint."""
     settings, processes = learner.settings, learner.processes
-    val = val if settings.eval_every else None
-    batches = Batches(stages.split, settings, stages.pastes).load(
-        stages.sampler, progress.step, processes, _workers(learner)
-    )
-    with closing(batches), closing(Journal(run, progress, processes)) as journal:
-        with _held_signals() as signals, track("Training", settings.steps, progress.step) as advance:
-            for batch in batches:
-                totals = learner.totals(batch)
-                journal.add(learner.step(progress.step, batch, totals), totals)
-                advance()
-                step, last = progress.step, progress.step == settings.steps
-                stop = bool(processes.sum(np.array([len(signals)]))[0])
-                validate = val is not None and step % settings.eval_every == 0 and not last
-                save = validate or step % settings.save_every == 0
-                if save or stop or last or step % settings.log_every == 0 or step == 1:
-                    record = journal.flush(settings.lr * lr_factor(step - 1, settings), settings.batch_size)
-                    advance(0, f"loss {record['loss'] or np.nan:.2f} · {record['images_per_second']:.1f} images/s")
-                    _require_finite(run, progress, settings.steps)
-                if stop or last or (save and not progress.skipped_in_a_row):
-                    _save(run, learner, progress)
-                if stop:
-                    processes.gather(None)  # torchrun ends all processes once one has left
-                    raise Stopped(run, step, signals[0] if signals else signal.SIGTERM)
-                if val is not None and validate:
-                    _validate(run, learner, val, journal)
-        _save_weights(run, learner, progress)
-        if val is not None:
-            _validate(run, learner, val, journal)
+    interval = settings.eval_every if val else settings.steps + 1
+    loader = Batches(stages.split, settings, stages.pastes)
+    with (
+        closing(loader.load(stages.sampler, progress.step, processes, _workers(learner))) as batches,
+        closing(Journal(run, progress, processes)) as journal,
+        track("Training", settings.steps, progress.step) as advance,
+    ):
+        if not settings.steps:
+            _save(run, learner, progress)
+        # Each validation follows a checkpoint, so a signal may cut it short: resuming does it again.
+        while True:
+            finished = progress.step == settings.steps
+            if val and (finished or (progress.step and progress.step % interval == 0)):
+                _validate(run, learner, val, journal)
+            if finished:
+                break
+            _train(run, learner, islice(batches, interval - progress.step % interval), journal, advance)
     if processes.is_first:
+        _save_weights(run, learner, progress)  # the run may have been killed between its last checkpoint and these
         (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     processes.gather(None)
+
+
+def _train(run: Run, learner: Learner, batches: Iterator[Batch], journal: Journal, advance: Advance) -> None:
+    """Saves at intervals, after the last of these batches, and before it stops for a signal or a bad file."""
+    settings, processes, progress = learner.settings, learner.processes, journal.progress
+
+    def flush() -> None:
+        if journal.pending:
+            record = journal.flush(settings.lr * lr_factor(progress.step - 1, settings), settings.batch_size)
+            advance(0, f"loss {record['loss'] or np.nan:.2f} · {record['images_per_second']:.1f} images/s")
+        _require_finite(run, progress, settings.steps)
+
+    save_is_due, stop, failure = False, False, None
+    with _held_signals() as signals:
+        while not stop:
+            try:
+                batch = next(batches, None)
+            except InputError as error:
+                batch, failure = None, error
+            if processes.any(batch is None):
+                break
+            assert batch is not None
+            totals = learner.totals(batch)
+            journal.add(learner.step(progress.step, batch, totals), totals)
+            advance()
+            save_is_due |= progress.step % settings.save_every == 0
+            if save_is_due or progress.step % settings.log_every == 0 or progress.step == 1:
+                flush()
+            if save_is_due and not progress.skipped_in_a_row:
+                _save(run, learner, progress)
+                save_is_due = False
+            stop = processes.any(bool(signals))
+        flush()
+        _save(run, learner, progress)
+        processes.raise_together(failure)  # it also waits for the save: torchrun ends all processes once one has left
+        if processes.any(bool(signals)):
+            raise Stopped(run, progress.step, signals[0] if signals else signal.SIGTERM)
 
 
 def _save(run: Run, learner: Learner, progress: Progress) -> None:
     if learner.processes.is_first:
         save_checkpoint(run.folder / CHECKPOINT_FILE, learner, asdict(progress))
-    _save_weights(run, learner, progress)
+        _save_weights(run, learner, progress)
 
 
 def _save_weights(run: Run, learner: Learner, progress: Progress) -> None:
-    if learner.processes.is_first:
-        write_tensors(run.folder / "last.safetensors", learner.model.state_dict(), {"step": progress.step})
-        write_json(run.folder / "progress.json", progress)
+    write_tensors(run.folder / "last.safetensors", learner.model.state_dict(), {"step": progress.step})
+    write_json(run.folder / "progress.json", progress)
 
 
 def _validate(run: Run, learner: Learner, val: Split, journal: Journal) -> None:
     step, weights = journal.progress.step, learner.split.counts.distribution().weights
+    learner.processes.copy_from_first(learner.model.buffers())  # each has its own batch-norm statistics
     (confusion,) = Predictor(learner.model, learner.settings, val.classes).confusions(val, learner.processes, [None])
     scores = Evaluation(confusion, val.classes.names, weights, resamples=0).scores()
     groups = {f"{level}_{name}": score for level in scores["groups"] for name, score in scores[level].items()}
@@ -100,7 +128,8 @@ def _require_finite(run: Run, progress: Progress, steps: int) -> None:
     if progress.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, steps):
         raise InputError(
             f"{run.folder}: the loss was not finite for {progress.skipped_in_a_row} steps in a row, up to step "
-            f"{progress.step:,}. The last good checkpoint is intact. Resume with --precision fp32, or start again with a lower --lr."
+            f"{progress.step:,}. The last good checkpoint is intact. "
+            "Resume with --precision fp32, or start again with a lower --lr."
         )
 
 
@@ -118,9 +147,8 @@ def _held_signals() -> Iterator[list[int]]:
     received: list[int] = []
 
     def hold(number: int, frame: object) -> None:
-        if (
-            number == signal.SIGINT and number in received and "WORLD_SIZE" not in os.environ
-        ):  # torchrun repeats signals
+        under_torchrun = "WORLD_SIZE" in os.environ  # which repeats signals
+        if number == signal.SIGINT and number in received and not under_torchrun:
             raise KeyboardInterrupt
         received.append(number)
 

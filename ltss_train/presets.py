@@ -32,13 +32,12 @@ _SMALL = {
     "scales": (1.0, 1.0),
     "colour_jitter": False,
     "points": 2048,
-    "steps": 2500,
+    "steps": 2200,
     "epochs": None,
     "batch_size": 4,
     "lr": 6e-4,
     "backbone_lr_factor": 1.0,
     "warmup_steps": 50,
-    "eval_every": 1250,
     "save_every": 250,
 }
 _TINY = _SMALL | {
@@ -61,6 +60,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"ignored_as_negative": True},
     "small": _SMALL,
     "tiny": _TINY,
+}
+# timm's own default for these names is other weights than the recipe's.
+_RECIPE_WEIGHTS = {
+    "resnet50": "resnet50.tv_in1k",
+    "resnet101": "resnet101.tv_in1k",
+    "swin_large_patch4_window12_384": "swin_large_patch4_window12_384.ms_in22k",
 }
 _SWIN_LARGE = {"size": 640, "max_size": 2560, "crop": (640, 640)}
 
@@ -96,10 +101,15 @@ def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[st
     return chosen, options
 
 
-def resumed_settings(saved: Settings, *layers: Mapping[str, Any]) -> Settings:
+def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
     chosen, options = _merge(layers)
     names = parse_method_names(chosen.pop("method", list(saved.methods)))
-    methods = {name: saved.methods.get(name, {}) | options.get(name, {}) for name in names}
+    if any(METHODS[name].second_stage for name in names):  # it inherits its matcher
+        names += [name for name in saved.methods if "matcher" in METHODS[name].changes]
+    given = {name: convert(saved.methods.get(name, {}) | options.get(name, {}), METHODS[name], name) for name in names}
+    methods = {name: msgspec.to_builtins(method.resolved(counts)) for name, method in given.items()}
+    if _RECIPE_WEIGHTS.get(str(chosen.get("backbone"))) == saved.backbone:
+        del chosen["backbone"]
     if chosen.get("init") and str(Path(chosen["init"]).resolve()) == saved.init:
         del chosen["init"]
     settings = convert(msgspec.to_builtins(saved) | chosen | {"methods": methods}, Settings, "Settings")
@@ -122,6 +132,8 @@ def resolve_settings(counts: ClassCounts, default_preset: str, *layers: Mapping[
         raise unknown("preset", str(preset), PRESETS)
 
     settings = convert(PRESETS[preset] | chosen, Settings, "Settings")
+    if preset in ("standard", "paper"):
+        settings = msgspec.structs.replace(settings, backbone=_RECIPE_WEIGHTS.get(settings.backbone, settings.backbone))
     derived = {key: value for key, value in _derived(settings, counts).items() if key not in chosen}
     settings = msgspec.structs.replace(settings, **derived)
     steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)

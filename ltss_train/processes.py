@@ -1,9 +1,8 @@
 """The device, and this process's place among those that torchrun started."""
 
-import atexit
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -61,7 +60,6 @@ class Processes:
         patience = timedelta(hours=2)  # the others wait while the first scans
         if not dist.is_initialized():
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=patience)
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         return cls(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=patience))
 
     @property
@@ -84,11 +82,28 @@ class Processes:
             dist.all_gather_object(items, item, group=self.group)
         return items
 
+    def any(self, flag: bool) -> bool:
+        return bool(self.sum(np.array([int(flag)]))[0])
+
+    def copy_from_first(self, tensors: Iterable[torch.Tensor]) -> None:
+        for tensor in tensors if self.count > 1 else ():
+            dist.broadcast(tensor, 0)
+
+    def raise_together(self, error: InputError | None) -> None:
+        """One process's error ends all, where the others would otherwise wait for it."""
+        for failure in filter(None, self.gather(error)):
+            raise failure
+
     @contextmanager
     def first_goes_first(self) -> Iterator[None]:
         """For work that fills a cache."""
+        failure = None
         if not self.is_first:
-            self.gather(None)
-        yield
+            self.raise_together(None)
+        try:
+            yield
+        except InputError as error:
+            failure = error
         if self.is_first:
-            self.gather(None)
+            self.raise_together(failure)
+        self.raise_together(failure)

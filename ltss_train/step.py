@@ -1,7 +1,5 @@
 """One optimiser step, the same whether its batch is whole, accumulated or spread over processes."""
 
-import ctypes
-import platform
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ltss_data.errors import InputError
+from ltss_data.errors import InputError, is_out_of_memory
+from ltss_data.parallel import keep_freed_memory
 from ltss_data.progress import log
 from ltss_train.data.loader import Batch
 from ltss_train.losses.criterion import QueryCriterion
@@ -19,15 +18,6 @@ from ltss_train.losses.targets import Totals
 from ltss_train.methods.base import Stages
 from ltss_train.optimiser import build_optimiser, lr_factor
 from ltss_train.processes import Processes, autocast
-
-
-def keep_freed_memory() -> None:
-    """glibc returns each large tensor's memory to the system, and a step would fault it all in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # mallopt(3)
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_max, 0)
 
 
 class Learner:
@@ -45,9 +35,13 @@ class Learner:
             settings.ignored_as_negative,
             settings.mask_normaliser == "matches",
         ).to(self.device)
+        # These change outside the optimiser, so a step that is skipped or tried again must put them back.
+        norms = (module for module in model.modules() if _tracks_statistics(module))
+        self.running_state = [*self.criterion.buffers(), *(buffer for norm in norms for buffer in norm.buffers())]
         self.optimiser = build_optimiser(model, settings)
         self.parameters = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-        self.micro_batch = settings.micro_batch or -(-settings.batch_size // processes.count)
+        self.share = -(-settings.batch_size // processes.count)
+        self.micro_batch = settings.micro_batch or self.share
         self.replica = DistributedDataParallel(model, gradient_as_bucket_view=True) if processes.count > 1 else model
         if self.device.type == "cpu":
             keep_freed_memory()
@@ -62,13 +56,8 @@ class Learner:
 
         The results stay on the device, so that the host never waits for the backward pass.
         """
-        # The norm statistics and the loss's counts change outside the optimiser, and a skipped step must undo that.
-        state = [
-            *self.criterion.buffers(),
-            *(b for m in self.model.modules() if _tracks_statistics(m) for b in m.buffers()),
-        ]
-        before = [buffer.clone() for buffer in state]
-        terms = self.gradients(index, batch, totals)
+        before = [buffer.clone() for buffer in self.running_state]
+        terms = self._gradients_that_fit(index, batch, totals, before)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
         skipped = ~norm.isfinite()
         for group in self.optimiser.param_groups:
@@ -79,17 +68,17 @@ class Learner:
         )
         self.optimiser.step()
         self.criterion.class_loss.advance(totals, self.predictions)
-        for buffer, old in zip(state, before):
+        for buffer, old in zip(self.running_state, before):
             torch.where(skipped, old, buffer, out=buffer)
         return terms | {"skipped": skipped.float()}
 
-    def gradients(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
-        """Fills in the gradients. Where memory runs short, it takes fewer images at a time."""
+    def _gradients_that_fit(self, index: int, batch: Batch, totals: Totals, before: list[Tensor]) -> dict[str, Tensor]:
+        """Where memory runs short, it takes fewer images at a time."""
         while True:
             try:
-                return self._accumulate(index, batch, totals)
+                return self.gradients(index, batch, totals)
             except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                if not is_out_of_memory(error):
                     raise
             if self.micro_batch == 1 or self.settings.micro_batch or self.processes.count > 1:
                 fix = (
@@ -98,10 +87,12 @@ class Learner:
                     else "Lower `crop`, or choose a smaller backbone"
                 )
                 raise InputError(f"Out of memory on {self.device} with {self.micro_batch} images at a time. {fix}.")
+            for buffer, old in zip(self.running_state, before):
+                buffer.copy_(old)
             self.micro_batch = -(-self.micro_batch // 2)
             log.warning(f"Out of memory: accumulating each batch from {self.micro_batch} images at a time.")
 
-    def _accumulate(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
+    def gradients(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
         self.optimiser.zero_grad()
         seed = int(np.random.default_rng([self.settings.seed, 2, index, self.processes.rank]).integers(2**62))
         seed_generators(seed, self.device)  # for dropout and stochastic depth

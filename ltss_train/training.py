@@ -13,9 +13,10 @@ from torch import nn
 
 from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError, plural
+from ltss_data.files import write_json
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.progress import log
-from ltss_data.run import CHECKPOINT_FILE, Run
+from ltss_data.run import CHECKPOINT_FILE, RECORD_FILE, Run
 from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import empty_model, load_checkpoint, settings_of
 from ltss_train.journal import Progress
@@ -38,6 +39,8 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     if (init := given.get("init")) is not None and Path(str(init)).exists():
         layers.append({"init": str(Path(str(init)).resolve())})
     layers.insert(0, inherited_settings(init and str(init), parse_method_names(given.get("method", ""))))
+    if "method" in layers[0]:
+        layers.append({"method": layers[0]["method"]})
     device = str(given.get("device", "auto"))
     default_preset = (
         "standard" if device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()) else "small"
@@ -73,13 +76,12 @@ def train(
         stages = plan(dataset, split, config, **settings)
         val = _checked_splits(dataset, split, stages, processes)
         model = _first_model(stages)
-    resolved = stages.settings
-    created = None
-    if processes.is_first:
-        name = "-".join([dataset.name, *(resolved.methods or ["baseline"])])
-        folder = Path(out) if out else (workspace or Workspace()).new_path("runs", name)
-        dataset.refuse_output(folder)
-        created = Run.create(folder, dataset, split, msgspec.to_builtins(resolved))
+        created = None
+        if processes.is_first:
+            name = "-".join([dataset.name, *(stages.settings.methods or ["baseline"])])
+            folder = Path(out) if out else (workspace or Workspace()).new_path("runs", name)
+            dataset.refuse_output(folder)
+            created = Run.create(folder, dataset, split, msgspec.to_builtins(stages.settings))
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
     if on_start and processes.is_first:
@@ -92,9 +94,9 @@ def train(
 def resume(
     run: Run | str | Path, dataset: DatasetLike | None = None, config: str | Path | None = None, **changes: Any
 ) -> Run:
-    """Continues exactly where the last checkpoint is. Settings may be repeated, but only those in RESUMABLE may change."""
+    """Continues exactly from the last checkpoint. Settings may be repeated, but only RESUMABLE ones may change."""
     run = Run.of(run)
-    settings = resumed_settings(settings_of(run), read_config(config), changes)
+    settings = resumed_settings(settings_of(run), run.counts, read_config(config), changes)
     checkpoint = run.folder / CHECKPOINT_FILE
     if run.is_finished:
         log.info(f"{run.folder} is finished.")
@@ -112,6 +114,10 @@ def resume(
             model = _first_model(stages, empty=checkpoint.exists())
         learner = Learner(model, stages, processes)
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
+        if processes.is_first:
+            write_json(
+                run.folder / RECORD_FILE, msgspec.structs.replace(run.record, settings=msgspec.to_builtins(settings))
+            )
         log.info(f"Resuming at step {progress.step:,} of {settings.steps:,}.")
         fit(run, learner, stages, progress, val)
     return run

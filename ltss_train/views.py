@@ -1,6 +1,5 @@
 """From a model's outputs to a label map, a tile at a time, so that memory does not grow with classes × pixels."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import product
@@ -12,9 +11,8 @@ from torch import Tensor
 Span = tuple[int, int]  # start and stop
 Tile = tuple[Span, Span]  # rows and columns
 Size = tuple[int, int]
-Scorer = Callable[[Tile], Tensor]  # → (rows, columns, C)
 
-TILE_SIDE = {"cpu": 48, "cuda": 256}  # in the pixels that the model saw
+TILE_SIDE = {"cpu": 48, "cuda": 128}  # in the pixels that the model saw
 
 
 @lru_cache(maxsize=4096)
@@ -50,25 +48,16 @@ class Resizing:
 class View:
     """One forward pass."""
 
-    logits: Tensor  # (h, w, Q) of masks, or (h, w, C) of a per-pixel model
-    class_logits: Tensor | None  # (Q, C + 1)
-    padded: Size  # what the logits cover
+    mask_logits: Tensor  # (h, w, Q)
+    class_logits: Tensor  # (Q, C + 1)
+    padded: Size  # what the mask logits cover
     window: Tile  # where it lies on its canvas
 
-    def scorer(self, shift: Tensor) -> Scorer:
-        """`shift` (C,) is added to the class logits."""
-        mixing = (
-            None
-            if self.class_logits is None
-            else (self.class_logits + F.pad(shift, (0, 1))).softmax(1)[:, :-1].contiguous()
-        )
-
-        def scores(tile: Tile) -> Tensor:
-            resizing = Resizing.of((self.logits.shape[0], self.logits.shape[1]), self.padded, tile, self.logits.device)
-            logits = resizing(self.logits[_slices(resizing.needed)])
-            return (logits + shift).softmax(2) if mixing is None else logits.sigmoid() @ mixing
-
-        return scores
+    def masks(self, tile: Tile) -> Tensor:
+        """(rows, columns, Q)"""
+        height, width, _ = self.mask_logits.shape
+        resizing = Resizing.of((height, width), self.padded, tile, self.mask_logits.device)
+        return resizing(self.mask_logits[_slices(resizing.needed)]).sigmoid()
 
 
 @dataclass(frozen=True)
@@ -79,57 +68,61 @@ class Canvas:
     views: list[View]
     mirrored_classes: Tensor | None  # (C,) if it is mirrored
 
-    def scorer(self, shift: Tensor) -> Scorer:
-        scorers = [view.scorer(shift) for view in self.views]
+    def probabilities(self, shift: Tensor) -> list[Tensor]:
+        """(Q, C) for each view. `shift` (C,) is added to the class logits."""
+        classes = slice(-1) if self.mirrored_classes is None else self.mirrored_classes
+        return [(view.class_logits + F.pad(shift, (0, 1))).softmax(1)[:, classes].contiguous() for view in self.views]
 
-        def averaged(tile: Tile) -> Tensor:
-            if len(scorers) == 1:
-                return scorers[0](tile)
-            total = shift.new_zeros(*(stop - start for start, stop in tile), len(shift))
-            cover = total.new_zeros(*total.shape[:2], 1)
-            for view, scorer in zip(self.views, scorers):
-                rows, columns = ((max(a[0], b[0]), min(a[1], b[1])) for a, b in zip(tile, view.window))
-                if rows[0] < rows[1] and columns[0] < columns[1]:
-                    place = _slices(_within((rows, columns), tile))
-                    total[place] += scorer(_within((rows, columns), view.window))
-                    cover[place] += 1
-            return total / cover
+    def factors(self, tile: Tile, probabilities: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Masks (rows, columns, K) and probabilities (K, C), whose product is the tile's class scores."""
+        if self.mirrored_classes is not None:
+            tile = tile[0], (self.size[1] - tile[1][1], self.size[1] - tile[1][0])
+        if len(self.views) == 1:
+            masks, mixing = self.views[0].masks(tile), probabilities[0]
+        else:
+            masks, mixing = self._averaged(tile, probabilities)
+        return masks if self.mirrored_classes is None else masks.flip(1), mixing
 
-        def upright(tile: Tile) -> Tensor:
-            if self.mirrored_classes is None:
-                return averaged(tile)
-            rows, (left, right) = tile
-            return averaged((rows, (self.size[1] - right, self.size[1] - left))).flip(1)[..., self.mirrored_classes]
-
-        return upright
+    def _averaged(self, tile: Tile, probabilities: list[Tensor]) -> tuple[Tensor, Tensor]:
+        cover = probabilities[0].new_zeros(*(stop - start for start, stop in tile), 1)
+        masks, mixing = [], []
+        for view, own in zip(self.views, probabilities):
+            rows, columns = ((max(a[0], b[0]), min(a[1], b[1])) for a, b in zip(tile, view.window))
+            if rows[0] < rows[1] and columns[0] < columns[1]:
+                place = _slices(_within((rows, columns), tile))
+                masks.append(cover.new_zeros(*cover.shape[:2], len(own)))
+                masks[-1][place] = view.masks(_within((rows, columns), view.window))
+                cover[place] += 1
+                mixing.append(own)
+        return torch.cat(masks, dim=2) / cover, torch.cat(mixing)
 
 
 def label_map(canvases: list[Canvas], size: Size, shift: Tensor) -> Tensor:
     """(H, W): the argmax of the canvases' scores, each resized to `size`, added up."""
     labels = torch.empty(size, dtype=torch.int32, device=shift.device)
-    scorers = [canvas.scorer(shift) for canvas in canvases]
+    probabilities = [canvas.probabilities(shift) for canvas in canvases]
     enlargement = min(3.0, *(size[0] / canvas.size[0] for canvas in canvases))
     side = max(4, int(TILE_SIDE[shift.device.type] * enlargement))
     rows, columns = ([(at, min(at + side, length)) for at in range(0, length, side)] for length in size)
     for tile in product(rows, columns):
         resizings = [Resizing.of(canvas.size, size, tile, shift.device) for canvas in canvases]
-        scores = [scorer(resizing.needed) for scorer, resizing in zip(scorers, resizings)]
-        # Resizing averages, so a class whose highest score is under another's lowest wins nowhere in the tile.
-        highest, lowest = (
-            reduce(torch.add, (end(own.flatten(0, 1), 0) for own in scores)) for end in (torch.amax, torch.amin)
-        )
-        candidates = torch.nonzero(~(highest < lowest.max()))[:, 0]
-        if len(candidates) == 1:
-            labels[_slices(tile)] = candidates[0]
-            continue
-        if len(candidates) < len(shift) / 2:
-            scores = [own[..., candidates] for own in scores]
-        else:
-            candidates = torch.arange(len(shift), device=shift.device)
-        labels[_slices(tile)] = candidates[
-            _argmax(reduce(torch.add, (resize(own) for resize, own in zip(resizings, scores))))
-        ]
+        factors = [canvas.factors(own.needed, p) for canvas, own, p in zip(canvases, resizings, probabilities)]
+        candidates = _possible_winners(factors)
+        if len(candidates) > 1:
+            scores = (resize(masks @ mixing[:, candidates]) for resize, (masks, mixing) in zip(resizings, factors))
+            candidates = candidates[_argmax(reduce(torch.add, scores))]
+        labels[_slices(tile)] = candidates
     return labels
+
+
+def _possible_winners(factors: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """The classes that could beat the tile's leader somewhere, were each mask at its most favourable value."""
+    lowest, highest = (
+        torch.cat([end(masks.flatten(0, 1), 0) for masks, _ in factors]) for end in (torch.amin, torch.amax)
+    )
+    mixing = torch.cat([own for _, own in factors])
+    leads = mixing - mixing[:, ((lowest + highest) @ mixing).argmax(), None]
+    return torch.nonzero(~(lowest @ leads + (highest - lowest) @ leads.clamp(min=0) < 0))[:, 0]
 
 
 def _argmax(scores: Tensor) -> Tensor:

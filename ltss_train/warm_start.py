@@ -37,9 +37,12 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
     if METHODS[second_stage].head and first.head not in ("linear", "scaled"):
         raise InputError(f"{second_stage} rescales a linear class head, and {init} has the {first.head} head. Use crt.")
     own = {"methods", "init", "epochs", "seed", "head", *RESUMABLE}
-    return {key: getattr(first, key) for key in Settings.__struct_fields__ if key not in own} | {
-        "steps": max(1, first.steps // 10)
-    }
+    recipe = {key: getattr(first, key) for key in Settings.__struct_fields__ if key not in own}
+    # The queries have learnt their roles under the first stage's matcher, so a classifier is retrained under it too.
+    matchers = {name: options for name, options in first.methods.items() if "matcher" in METHODS[name].changes}
+    if matchers and "sampler" in METHODS[second_stage].changes:
+        recipe |= matchers | {"method": [*methods, *matchers]}
+    return recipe | {"steps": max(1, first.steps // 10)}
 
 
 def load_initial_weights(model: nn.Module, settings: Settings, names: list[str]) -> None:

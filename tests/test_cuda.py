@@ -1,21 +1,23 @@
 """These need a GPU, and no download. `make gpu` runs them."""
 
 import copy
+import signal
 
 import pytest
 import torch
 
 from ltss_data import open_dataset
-from ltss_train import Inference, Predictor, plan, train
+from ltss_train import Inference, Predictor, plan, resume, train
 from ltss_train.data.loader import Batches
 from ltss_train.losses.noise import Noise
 from ltss_train.methods import METHODS
 from ltss_train.processes import Processes
 from ltss_train.step import Learner
 from ltss_train.training import _first_model
+from test_triton import check_against_plain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-PAPER = {"preset": "paper", "backbone_weights": "none", "device": "cuda", "eval_every": 0}
+PAPER = {"preset": "paper", "backbone_weights": "none", "frozen_norm": True, "device": "cuda", "eval_every": 0}
 
 
 @pytest.fixture
@@ -57,6 +59,25 @@ def test_cuda_gives_the_cpus_losses_and_gradients(scenes, exact_fp32, monkeypatc
         results.append((loss.item(), torch.cat([parameter.grad.flatten().cpu() for parameter in learner.parameters])))
     (cpu_loss, cpu_gradient), (loss, gradient) = results
     assert loss == pytest.approx(cpu_loss, rel=1e-3) and (gradient - cpu_gradient).norm() < 1e-2 * cpu_gradient.norm()
+
+
+@pytest.mark.parametrize("backbone", ["resnet50", "swin_large_patch4_window12_384"])
+def test_validation_stopping_and_resuming(scenes, backbone, monkeypatch):
+    step = Learner.step
+
+    def interrupted(self, index, *arguments):
+        if index == 2:
+            signal.raise_signal(signal.SIGTERM)
+        return step(self, index, *arguments)
+
+    monkeypatch.setattr(Learner, "step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(scenes, out="run", method="fm", backbone=backbone, steps=4, **PAPER | {"eval_every": 2})
+    assert [record["step"] for record in resume("run").metrics() if record["kind"] == "val"] == [2, 4]
+
+
+def test_the_triton_kernel():
+    check_against_plain("cuda", queries=700)
 
 
 def test_cuda_gives_the_cpus_labels(scenes, trained, exact_fp32):

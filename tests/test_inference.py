@@ -152,3 +152,17 @@ assert predictor(np.random.default_rng(0).integers(256, size=(1536, 2048, 3), dt
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) * 1024 < 3e9
+
+
+def test_compare_never_shows_stale_scores(scenes):
+    shutil.copytree(scenes, "data")
+    runs = [train("data", steps=1, micro_batch=size, **TINY).folder for size in (2, 4)]
+    result = ltss("compare", *runs)
+    assert (result["images"], len(result["rows"])) == (8, 2)  # one seed twice is no spread
+    shutil.copytree("data", "other")
+    for folder, count in (("data", 1), ("other", 2)):
+        for index in range(count):
+            Path(f"{folder}/annotations/val/val_000{index}.png").unlink()
+    assert [ltss("compare", *runs, *more)["images"] for more in ([], ["--dataset", "other"])] == [7, 6]
+    shutil.rmtree("data")
+    assert ltss("compare", *runs)["images"] == 7

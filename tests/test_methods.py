@@ -1,5 +1,6 @@
 import math
 from itertools import islice, permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,6 +188,7 @@ def test_second_stages_change_only_the_classifier(scenes, trained, method, chang
     before, after = (load_file(run.weights_file()) for run in (trained, second))
     assert {name for name in before if not torch.equal(before[name], after[name])} == changed
     assert second.progress()["step"] == (0 if method == "tau-norm" else 8)
+    assert ("fm" in second.record.settings["methods"]) == (method != "tau-norm")
     if method == "lws":
         assert (after["class_head.scale"] != 1).all()
     if method == "tau-norm":
@@ -228,9 +230,8 @@ def test_settings_come_from_the_preset_then_the_file_then_flags(scenes):
     assert "Did you mean 'queries'" in refusal("train", "--config", write("bad.toml", "querys = 3"), "--dry-run")
     assert "`lr`" in refusal("train", "--lr", -1, "--dry-run")
     assert "queries=6" in refusal("train", "--set", "queries=3", "--dry-run")
-    swin = ltss("train", "--preset", "paper", "--backbone", "swin_large_patch4_window12_384.ms_in22k", "--dry-run")[
-        "settings"
-    ]
+    swin = ltss("train", "--preset", "paper", "--backbone", "swin_large_patch4_window12_384", "--dry-run")["settings"]
+    assert swin["backbone"].endswith(".ms_in22k")
     assert [swin[key] for key in ("crop", "max_size", "drop_path", "steps")] == [[640, 640], 2560, 0.3, 450]
 
 
@@ -265,3 +266,14 @@ def test_a_dry_run_by_hand(workspace):
     assert not (workspace / "runs").exists()
     idle = text_of("train", "--method", "rfs", "--set", "rfs.t=0.001", "--fm-s", 3, "--dry-run")
     assert "rfs has no effect" in idle and "fm have no effect" in idle
+
+
+def test_the_method_that_the_docs_add(scenes, monkeypatch):
+    code, module = (
+        (Path(__file__).parents[1] / "docs/methods.md").read_text().split("```python\n")[1].split("```")[0],
+        {},
+    )
+    exec(code, module)
+    monkeypatch.setitem(METHODS, "smoothing", module["Smoothing"])
+    loss = plan(scenes, method="fm,smoothing", smoothing={"amount": 1.0}, **TINY).class_loss
+    assert loss_of(loss, [0.5] + [0.025] * 20, 0) == pytest.approx(-(math.log(0.5) + 20 * math.log(0.025)) / 21)

@@ -90,6 +90,7 @@ def test_a_killed_and_a_stopped_run_end_as_an_unbroken_one(scenes):
         message = process.communicate()[1]
     assert process.returncode == 143 and "Stopped and saved" in message
     assert Run.open("broken").progress()["step"] == Run.open("broken").metrics()[-1]["step"] < 45
+    assert "unfinished" in text_of("eval", "broken")
     assert "cannot change" in refusal("train", "broken", "--resume", "--lr", 1)
     ltss("train", "--resume")
     assert_same_weights("unbroken", "broken")
@@ -108,7 +109,8 @@ from ltss_train.training import _first_model
 
 processes = Processes.join("cpu")
 for method in ("fm,class-balanced,eql", "fm,seesaw"):
-    stages = plan(sys.argv[1], method=method, preset="tiny", precision="fp32", frozen_norm=True, batch_size=5, **eval(sys.argv[3]))
+    settings = dict(preset="tiny", precision="fp32", frozen_norm=True, batch_size=5, micro_batch=int(sys.argv[3]))
+    stages = plan(sys.argv[1], method=method, **settings)
     learner = Learner(_first_model(stages), stages, processes)
     batch = next(Batches(stages.split, stages.settings, []).load(stages.sampler, 0, processes, 0))
     learner.gradients(0, batch, learner.totals(batch))
@@ -118,8 +120,8 @@ for method in ("fm,class-balanced,eql", "fm,seesaw"):
 
 
 def test_two_processes_and_accumulation_give_one_processs_gradients(scenes, monkeypatch):
-    torchrun(write("first.py", FIRST_GRADIENTS), scenes, "two", "dict(micro_batch=2)")
-    monkeypatch.setattr(sys, "argv", ["", str(scenes), "one", "{}"])
+    torchrun(write("first.py", FIRST_GRADIENTS), scenes, "two", 2)
+    monkeypatch.setattr(sys, "argv", ["", str(scenes), "one", "5"])
     exec(FIRST_GRADIENTS, {})
     for method in ("fm,class-balanced,eql", "fm,seesaw"):
         one, two = (torch.cat([own.flatten() for own in torch.load(f"{name}-{method}.pt")]) for name in ("one", "two"))
@@ -168,7 +170,12 @@ def test_awkward_samples_train():
     assert json.loads(result.stdout)["skipped"] == 0 and "ltss split" in result.stderr
     assert "ltss split" in refusal("eval")
     photo("data/images/grey.jpg", mask[:9])
-    assert "grey.jpg: it is 24×9" in refusal("train", "data", "--steps", 7, "--workers", 1, *TINY_FLAGS)
+    flags = ("--steps", 7, "--batch-size", 1, "--workers", 1, "--out", "run", *TINY_FLAGS)
+    assert "grey.jpg: it is 24×9" in refusal("train", "data", *flags)
+    assert Run.open("run").progress()["step"] == Run.open("run").metrics()[-1]["step"] < 7  # it saved first
+    photo("data/images/grey.jpg", mask)
+    assert ltss("train", "data", "--resume", "--micro-batch", 1)["steps"] == 7
+    assert Run.open("run").record.settings["micro_batch"] == 1
 
 
 @pytest.fixture
@@ -210,13 +217,11 @@ def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch)
 
     def limited(self, images):
         if len(images) > room:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError("CUDA out of memory.")
         return forward(self, images)
 
     monkeypatch.setattr(Mask2Former, "forward", limited)
-    assert_same_weights(
-        *(train(scenes, steps=2, frozen_norm=True, **more, **TINY) for more in ({}, {"micro_batch": 1}))
-    )
+    assert_same_weights(*(train(scenes, steps=2, **more, **TINY) for more in ({}, {"micro_batch": 1})))
     room = 0
     assert "Out of memory" in refusal("train", scenes, *TINY_FLAGS)
 

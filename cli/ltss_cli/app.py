@@ -4,6 +4,7 @@ import functools
 import gc
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -12,7 +13,8 @@ import typer
 from ltss_cli import data_commands, demo, score_commands, subset_commands, train_commands
 from ltss_cli.console import attached, say
 from ltss_cli.source import Source
-from ltss_data.errors import InputError
+from ltss_data.errors import InputError, is_out_of_memory
+from ltss_data.workspace import Workspace
 
 TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock")
 INSTALL_ADVICE = 'In a clone of ltss, run: pip install ".[train]"'
@@ -44,8 +46,10 @@ def register(command: Callable[..., None], without: tuple[str, ...] = ()) -> Non
             raise
         except OSError as error:
             message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
-        except MemoryError:
-            message = "Out of memory. Lower --workers, or in training pass --micro-batch."
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            message = "Out of memory. Lower --workers, --micro-batch or --scales, or pass --sliding."
         except ModuleNotFoundError as error:
             if str(error.name).partition(".")[0] not in TRAINING_PACKAGES:
                 raise
@@ -97,8 +101,15 @@ register(demo.demo)
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin on the cores that do the work
+    if not any(os.access(folder, os.W_OK) for folder in (os.path.dirname(__file__), os.path.expanduser("~"))):
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(Workspace().root / "cache" / "kernels"))  # numba tries those two
     gc.set_threshold(200_000, 50, 100)  # imports and file lists make many objects, and no garbage
     try:
         app(prog_name="ltss")
+    except SystemExit as exit:
+        # Only after a success: after one process's failure, the others may be waiting in a collective.
+        if not exit.code and (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
+            distributed.destroy_process_group()
+        raise
     finally:
         gc.freeze()  # or the interpreter would search them all once more as it exits

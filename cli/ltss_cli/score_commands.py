@@ -81,7 +81,7 @@ def eval(
         source.announce(f"Input: {path}")
         evaluation = Evaluation.load(Path(path))
     else:
-        from ltss_train.evaluation import evaluate, scores_name
+        from ltss_train.evaluation import evaluate
 
         run = source.open_run(path)
         dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision)
@@ -89,7 +89,12 @@ def eval(
         evaluation = evaluate(
             run, dataset, split=source.split, weights=weights, device=device, inference=inference, calibrated=calibrated
         )
-        out = out or run.scores_folder(scores_name(evaluation.about, source.dataset))
+        variant = {"best": weights == "best", "calibrated": calibrated, "sliding": sliding, "flip": flip}
+        variant |= {"x" + "+".join(f"{scale:g}" for scale in inference.scales): inference.scales != (1,)}
+        variant |= {"bf16": precision == "bf16"}
+        out = out or run.scores_folder(
+            evaluation.about["split"], source.dataset, "-".join(filter(variant.get, variant))
+        )
         source.remember_run(run)
     scores = evaluation.scores(flags.listed(levels), grouping, miou_rule)
     if out and is_first_process():
@@ -100,20 +105,25 @@ def eval(
     return say(f"Scores: {out or path}")
 
 
-def _entries(source: Source, paths: list[str]) -> "list[Entry]":
-    """Runs whose last weights have no scores yet are scored first."""
+def _entries(source: Source, paths: list[str], device: str) -> "list[Entry]":
+    """A run is scored first, unless it has scores of its last weights on the data as it is now."""
     from ltss_data.run import RECORD_FILE, Run
     from ltss_data.scoring.comparison import has_current_scores, load_entries
 
     source.announce(f"Input: {', '.join(paths)}")
     split = source.split or "val"
     for run in (Run.open(path) for path in paths if (Path(path) / RECORD_FILE).is_file()):
-        if not has_current_scores(run, split):
+        folder = run.scores_folder(split, source.dataset)
+        has_scores = has_current_scores(run, folder)
+        if has_scores and not (source.dataset or run.dataset_place.exists()):
+            continue
+        dataset = source.run_data(run)
+        if not has_current_scores(run, folder, dataset.split(split).counts.fingerprint()):
             from ltss_train.evaluation import evaluate
 
-            evaluation = evaluate(run, source.run_data(run), split=split)
-            evaluation.save(run.scores_folder(split), evaluation.scores())
-    return load_entries(paths, split)
+            evaluation = evaluate(run, dataset, split=split, device=device)
+            evaluation.save(folder, evaluation.scores())
+    return load_entries(paths, split, source.dataset)
 
 
 def compare(
@@ -124,6 +134,7 @@ def compare(
     levels: flags.Levels = None,
     grouping: flags.Grouping = "paper",
     allow_mixed: flags.AllowMixed = False,
+    device: flags.Device = "auto",
     out: Annotated[
         list[Path] | None, Option(help="Also write the table to this .md, .csv, .tex or .json file; may be repeated.")
     ] = None,
@@ -132,7 +143,7 @@ def compare(
     from ltss_cli.score_view import show_comparison
     from ltss_data.scoring import comparison, tables
 
-    result = comparison.compare(_entries(source, paths), flags.listed(levels), grouping, allow_mixed)
+    result = comparison.compare(_entries(source, paths, device), flags.listed(levels), grouping, allow_mixed)
     for path in out or ():
         tables.export_comparison(result, path)
     show_json(result) if source.json else show_comparison(result)
@@ -161,8 +172,9 @@ def report(
     if len(paths) > 1 or any((Path(path) / name).is_file() for path in paths for name in (RECORD_FILE, CONFUSION_FILE)):
         from ltss_data.figures.run_report import write_run_report
 
-        entries, split, predictors = _entries(source, paths), None, {}
-        if runs := {entry.label: entry.run for entry in entries if entry.run}:
+        entries, split, predictors = _entries(source, paths, device), None, {}
+        runs = {entry.label: entry.run for entry in entries if entry.run}
+        if runs and (source.dataset or next(iter(runs.values())).dataset_place.exists()):
             from ltss_train.evaluation import scored_split
             from ltss_train.inference import Predictor
 
@@ -243,9 +255,6 @@ def calibrate(
             {"tau": result.tau, "fold_taus": result.fold_taus, "tuned_on": tune_on or "other folds", **table}
         )
     show_comparison(table)
-    how = (
-        f"τ was tuned on {tune_on}."
-        if tune_on
-        else f"Each fold was scored with the τ that the others chose: {', '.join(f'{tau:g}' for tau in result.fold_taus)}."
-    )
+    taus = ", ".join(f"{tau:g}" for tau in result.fold_taus)
+    how = f"τ was tuned on {tune_on}." if tune_on else f"Each fold was scored with the τ that the others chose: {taus}."
     return say(f"\n{how}\nSaved τ = {result.tau:g}, which `ltss predict --calibrated` applies.")

@@ -28,7 +28,8 @@ def show_scores(scores: dict[str, Any], per_class: bool = False) -> None:
     rows += [row(key.replace("_", " "), scores[key], intervals[key]) for key in ("mean_accuracy", "pixel_accuracy")]
     show_table(["", "score", "95% interval", "classes", "images"], rows)
     say(
-        f"\nmIoU rule: {scores['miou_rule']}, the {plural(scores['classes_scored'], 'class')} {_RULES[scores['miou_rule']]}."
+        "\nmIoU rule: "
+        f"{scores['miou_rule']}, the {plural(scores['classes_scored'], 'class')} {_RULES[scores['miou_rule']]}."
     )
     if any(group["few_images"] for groups in scores["groups"].values() for group in groups.values()):
         say(f"* Few images: most of the group's classes are in under {FEW_IMAGES}, so its interval is too narrow.")

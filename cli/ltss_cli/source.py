@@ -71,7 +71,8 @@ class Source:
             path = manifest or copy or chain.dataset
             if path is None:
                 raise InputError(
-                    f"No dataset is named, and the workspace {self.workspace.root} remembers none. Give one as the first argument."
+                    f"No dataset is named, and the workspace {self.workspace.root} remembers none. "
+                    "Give one as the first argument."
                 )
             if manifest:
                 copy = copy or Path(str(chain.dataset))
@@ -100,7 +101,8 @@ class Source:
         path = path or self.workspace.chain().run
         if path is None:
             raise InputError(
-                f"No run is named, and the workspace {self.workspace.root} remembers none. Give one, or run `ltss train`."
+                f"No run is named, and the workspace {self.workspace.root} remembers none. "
+                "Give one, or run `ltss train`."
             )
         self.announce(f"Input: {path}" + (f" ({self.split})" if self.split else ""))
         return Run.open(path)

@@ -121,7 +121,8 @@ def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> No
     if match := statistics.get("match"):
         classes = statistics["after"]["classes"]
         say(
-            f"Distance from the wanted counts: {match['distance']:.2%}. In the same group: {match['same_group']} of {classes} classes."
+            f"Distance from the wanted counts: {match['distance']:.2%}. In the same group: "
+            f"{match['same_group']} of {classes} classes."
         )
     if benchmark and definition.target_gini:
         say(f"This is a rebuilt {definition.title}, not the authors' own list of images, which was never released.")

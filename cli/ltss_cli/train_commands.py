@@ -43,7 +43,9 @@ def train(
     steps: Annotated[int | None, _setting("Optimiser steps.")] = None,
     epochs: Annotated[float | None, _setting("Instead of --steps.")] = None,
     batch_size: Annotated[int | None, _setting("Images per optimiser step, over all processes.")] = None,
-    micro_batch: Annotated[int | None, _setting("Images per forward pass. By default as many as fit.")] = None,
+    micro_batch: Annotated[
+        int | None, _setting("Images per forward pass. By default the whole batch, or in one process as many as fit.")
+    ] = None,
     lr: Annotated[float | None, _setting("The learning rate.")] = None,
     seed: Annotated[int | None, _setting("By default 0.")] = None,
     device: Annotated[str | None, _setting("auto, cpu, cuda or cuda:N.")] = None,
@@ -77,11 +79,13 @@ def train(
     settings = _collect_settings(
         flags | {"workers": source.workers}, ("method", *Settings.__struct_fields__), assignments or []
     )
+    for key in settings.keys() & {"dataset", "split", "out", "config", "workspace", "on_start", "run"}:
+        raise InputError(f"Unknown setting '{key}'. --dry-run lists the settings.")
     named_run = next((own for own in (path, out) if own and (Path(own) / RECORD_FILE).is_file()), None)
     if resume and dry_run:
         raise InputError("--dry-run describes a new run, so it does not go with --resume.")
     if resume and (named_run or not out):  # with an --out that is no run yet, a restarted job's first start begins one
-        run = source.open_run(named_run or path)
+        run = source.open_run(named_run)
         source.remember_run(run)
         data = source.open(path) if path and path != named_run else source.run_data(run)
         training.resume(run, data, config, **settings)
@@ -154,7 +158,8 @@ def _show_plan(plan: dict[str, Any]) -> None:
         text_columns=2,
     )
     say(
-        f"\nCopies would exceed the {settings['queries']} queries in {plan['share_short_of_queries']:.2%} of the images, before cropping and pasting."
+        f"\nCopies would exceed the {settings['queries']} queries in {plan['share_short_of_queries']:.2%} of the "
+        "images, before cropping and pasting."
     )
     keys = ("classes", "seen_baseline", "seen_method", "matched_method")
     rows = [[name, *(number(group[key], 0) for key in keys)] for name, group in plan["groups"].items()]

@@ -25,12 +25,12 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def embed(picture: Figure | Image.Image) -> str:
-    data = io.BytesIO()
+    data, kind = io.BytesIO(), "png" if isinstance(picture, Figure) else "jpeg"
     if isinstance(picture, Figure):
-        picture.savefig(data, format="png", dpi=150)
+        picture.savefig(data, format=kind, dpi=150)
     else:
-        picture.save(data, "JPEG", quality=85)
-    return f"data:image/{'png' if isinstance(picture, Figure) else 'jpeg'};base64,{base64.b64encode(data.getvalue()).decode()}"
+        picture.save(data, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
 def window_around(inside: np.ndarray) -> tuple[int, int, int, int]:

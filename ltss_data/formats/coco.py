@@ -115,7 +115,8 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
     for split, own in by_split.items():
         if len(own) > len({document.is_stuff for document in own}):
             raise InputError(
-                f"{root}: several files could hold its {split} split: {some(d.path.name for d in own)}. Name one of them instead of the folder."
+                f"{root}: several files could hold its {split} split: {some(d.path.name for d in own)}. "
+                "Name one of them instead of the folder."
             )
 
     ordered = [document for split in SPLITS for document in by_split.get(split, [])]
@@ -179,7 +180,8 @@ def _listing(
         for picture in document.content.images:
             if (name := _file_name(picture, format)) != names[str(picture.id)]:
                 raise InputError(
-                    f"{document.path}: {name} and {names[str(picture.id)]} share the image id {picture.id}. Give each its own."
+                    f"{document.path}: {name} and {names[str(picture.id)]} share the image id {picture.id}. "
+                    "Give each its own."
                 )
     folders = [name[: name.rfind("/") + 1] for name in names.values()]
     stems = [stem_of(name.rpartition("/")[2]) for name in names.values()]
@@ -211,7 +213,8 @@ def _listing(
                 shapes[str(annotation.image_id)].append((value, annotation.segmentation))
         if shapeless:
             log.warning(
-                f"{document.path}: {plural(shapeless, 'annotation')} without a segmentation count at the instance level only."
+                f"{document.path}: "
+                f"{plural(shapeless, 'annotation')} without a segmentation count at the instance level only."
             )
     if format != "coco-panoptic":
         for key, picture in pictures.items():

@@ -83,7 +83,7 @@ class PaintedMask(MaskFile):
 
 @njit(cache=True, nogil=True)
 def _expand(text: np.ndarray) -> np.ndarray:
-    """The run lengths in a compressed RLE: signed groups of 5 bits, each run after the third relative to an earlier one."""
+    """A compressed RLE's runs: signed groups of 5 bits, from the fourth run on relative to the run two before."""
     runs = np.empty(len(text), np.int64)
     count, number, bits = 0, 0, 0
     for character in text:

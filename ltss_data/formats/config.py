@@ -60,7 +60,8 @@ def stated_splits(path: Path, config: Config, reader: Callable[[str], MaskFile])
         if split not in splits and (lists or not isinstance(config.masks, str)):
             missing = f"the list {lists[split]} or " if lists else ""
             raise InputError(
-                f"{path}: nothing is found for {split} at {missing}{masks.get(split)}. Paths start at this file's folder."
+                f"{path}: nothing is found for {split} at {missing}{masks.get(split)}. "
+                "Paths start at this file's folder."
             )
     if not splits:
         raise InputError(f'{path}: no image file matches masks = "{config.masks}". Paths start at this file\'s folder.')

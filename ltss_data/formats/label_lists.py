@@ -37,7 +37,8 @@ def read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, L
         image, labels, split = header.read(cells) if header else (cells[0], cells[1:], "train")
         if not image or split is None:
             raise InputError(
-                f"{path}, line {number}: it names no {'split, such as train or val' if image else 'image'}. Complete it."
+                f"{path}, line {number}: it names no {'split, such as train or val' if image else 'image'}. "
+                "Complete it."
             )
         if not "".join(labels).isdigit():
             numbers = [parse_number(part) for part in re.split(r"[\s,;|]+", " ".join(labels).strip("[] ")) if part]

@@ -5,8 +5,8 @@ import struct
 import deflate
 import numpy as np
 
-from ltss_data.masks.unfilter import unfilter
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, pack_palette, require_size
+from ltss_data.masks.unfilter import unfilter
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK = struct.Struct(">I4s")

@@ -32,7 +32,7 @@ class Entry:
         return settings, self.run.counts.fingerprint(), self.evaluation.about.get("step")
 
 
-def load_entries(paths: Sequence[str | Path], split: str = "val") -> list[Entry]:
+def load_entries(paths: Sequence[str | Path], split: str = "val", other_data: Path | None = None) -> list[Entry]:
     """Of runs, whose last weights must have been scored, and of folders that `ltss eval` wrote."""
     folders = [Path(path).resolve() for path in paths]
     if len(set(folders)) < len(folders):
@@ -41,23 +41,26 @@ def load_entries(paths: Sequence[str | Path], split: str = "val") -> list[Entry]
     entries = []
     for folder in folders:
         run = Run.open(folder) if (folder / RECORD_FILE).exists() else None
-        if run and not has_current_scores(run, split):
+        scores = run.scores_folder(split, other_data) if run else folder
+        if run:
+            run.warn_if_unfinished()
+        if run and not has_current_scores(run, scores):
             raise InputError(f"{folder}: its last weights have no {split} scores. Run `ltss eval {folder}` first.")
-        entries.append(
-            Entry("/".join(folder.parts[-depth:]), Evaluation.load(run.scores_folder(split) if run else folder), run)
-        )
+        entries.append(Entry("/".join(folder.parts[-depth:]), Evaluation.load(scores), run))
     return entries
 
 
-def has_current_scores(run: Run, split: str = "val") -> bool:
-    path = run.scores_folder(split) / "scores.json"
-    return path.exists() and read_json(path, dict)["about"]["step"] == run.progress().get("step")
+def has_current_scores(run: Run, folder: Path, data_fingerprint: str | None = None) -> bool:
+    if not (folder / "scores.json").exists():
+        return False
+    about = read_json(folder / "scores.json", dict)["about"]
+    return about["step"] == run.progress().get("step") and data_fingerprint in (None, about["data"])
 
 
 def compare(
     entries: list[Entry], levels: list[str] | None = None, grouping: str = "paper", allow_mixed: bool = False
 ) -> dict[str, Any]:
-    """What `ltss compare --json` prints. Every model is averaged over the classes in the truth, in the first's groups."""
+    """What `ltss compare --json` prints. Means are over the classes in the truth, in the first entry's groups."""
     first = entries[0].evaluation
     groups = group_classes(first.weights, grouping, levels)
     for entry in entries[1:]:
@@ -65,18 +68,20 @@ def compare(
             raise InputError(f"{entry.label} has other classes than {entries[0].label}, so they cannot be compared.")
         if not allow_mixed and entry.evaluation.truth.fingerprint() != first.truth.fingerprint():
             raise InputError(
-                f"{entry.label} and {entries[0].label} were scored on different images or masks. Pass --allow-mixed to compare them without paired intervals."
+                f"{entry.label} and {entries[0].label} were scored on different images or masks. "
+                "Pass --allow-mixed to compare them without paired intervals."
             )
         if not allow_mixed and group_classes(entry.evaluation.weights, grouping, list(groups)) != groups:
             raise InputError(
-                f"{entry.label} and {entries[0].label} were trained on data with different groups. Pass --allow-mixed to use the groups of {entries[0].label} for all."
+                f"{entry.label} and {entries[0].label} were trained on data with different groups. "
+                f"Pass --allow-mixed to use the groups of {entries[0].label} for all."
             )
 
     columns = {"miou": list(range(len(first.names)))}
     columns |= {f"{level} {name}": members for level, own in groups.items() for name, members in own.items()}
     families: list[list[Entry]] = []
     for entry in entries:
-        same = (f for f in families if f[0].recipe() == entry.recipe() and _paired(f[0], entry))
+        same = (f for f in families if all(_is_another_seed(member, entry) for member in f))
         family = next(same, None) or []
         families += [] if family else [family]
         family.append(entry)
@@ -89,6 +94,12 @@ def compare(
         "miou_rule": "truth",
         "grouping": grouping,
     }
+
+
+def _is_another_seed(first: Entry, second: Entry) -> bool:
+    if not (first.run and second.run and first.recipe() == second.recipe() and _paired(first, second)):
+        return False
+    return first.run.record.settings["seed"] != second.run.record.settings["seed"]
 
 
 def _paired(first: Entry, second: Entry) -> bool:

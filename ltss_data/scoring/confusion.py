@@ -27,7 +27,8 @@ class Confusion:
         prediction, truth = (np.asarray(maps.cpu() if hasattr(maps, "cpu") else maps) for maps in (prediction, truth))
         if prediction.shape != truth.shape or truth.ndim not in (2, 3):
             raise InputError(
-                f"The prediction's shape is {prediction.shape} and the truth's {truth.shape}. Both must be (H, W) or (B, H, W)."
+                f"The prediction's shape is {prediction.shape} and the truth's {truth.shape}. "
+                "Both must be (H, W) or (B, H, W)."
             )
         if truth.ndim == 2:
             prediction, truth = prediction[None], truth[None]

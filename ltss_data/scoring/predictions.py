@@ -186,5 +186,6 @@ def _point_out_shift(confusion: Confusion) -> None:
         if agreement[shift] > max(0.2, 2 * agreement[0]) and len(np.unique(truth[prediction == truth + shift])) > 1:
             log.warning(
                 f"The predicted ids look off by one (too {word}): {agreement[shift]:.0%} of the pixels would be right "
-                f"after a shift, and {agreement[0]:.0%} are now. Check --raw-ids, and reduce_zero_label in the model's tools."
+                f"after a shift, and {agreement[0]:.0%} are now. "
+                "Check --raw-ids, and reduce_zero_label in the model's tools."
             )

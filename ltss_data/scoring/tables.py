@@ -21,7 +21,8 @@ def span(ends: list[float] | None, sign: str = "") -> str:
 def caption(comparison: dict[str, Any]) -> str:
     seeds = " ± is the standard deviation over seeds." * any(len(row["runs"]) > 1 for row in comparison["rows"])
     return (
-        f"IoU in percent, over the {plural(comparison['classes_scored'], 'class')} in the truth of {plural(comparison['images'], 'image')}. "
+        f"IoU in percent, over the {plural(comparison['classes_scored'], 'class')} in the truth of "
+        f"{plural(comparison['images'], 'image')}. "
         f"Brackets are 95% bootstrap intervals over images, paired for Δ.{seeds}"
     )
 

@@ -147,11 +147,13 @@ def _require_source(dataset: Dataset, counts: ClassCounts, definition: Benchmark
     if len(counts.names) != len(definition.image_counts):
         raise InputError(
             f"{dataset.path} has {len(counts.names)} classes, and the source of {definition.title} has "
-            f"{len(definition.image_counts)}. Name the {definition.source} download, with --format {definition.source} if need be."
+            f"{len(definition.image_counts)}. "
+            f"Name the {definition.source} download, with --format {definition.source} if need be."
         )
     if len(counts) != definition.source_images:
         log.warning(
-            f"{dataset.path} has {len(counts):,} images, and the whole {definition.source} training split {definition.source_images:,}."
+            f"{dataset.path} has {len(counts):,} images, and the whole {definition.source} training split "
+            f"{definition.source_images:,}."
         )
 
 
@@ -161,7 +163,8 @@ def _aligned(wanted: Distribution, counts: ClassCounts, level: Level, origin: ob
         raise InputError(f"{origin} has no {level} level to match. Add that column, or change --level.")
     if len(wanted.names) != len(counts.names):
         raise InputError(
-            f"{origin} has {len(wanted.names)} classes, and the dataset {len(counts.names)}. Give a row to each, with 0 for none."
+            f"{origin} has {len(wanted.names)} classes, and the dataset {len(counts.names)}. "
+            "Give a row to each, with 0 for none."
         )
     theirs, ours = ([name.strip().casefold() for name in names] for names in (wanted.names, counts.names))
     weights = wanted.weights[level].astype(np.float64)

@@ -14,7 +14,7 @@ BATCH_SHARE = 0.01  # of the kept images, removed between two rankings
 
 
 def largest(problem: Problem, target: float, exchanges: int = 60) -> tuple[np.ndarray, float]:
-    """Which images stay, and their Gini coefficient: the target or just past it, or else the nearest that was reached."""
+    """Which images stay, and their Gini coefficient: the target or just past it, or else the nearest reached."""
     direction = 1 if target >= gini(problem.weights) else -1
     subset = _Subset(problem, target, direction)
     if not subset.shrink(BATCH_SHARE):

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from itertools import islice
@@ -91,7 +93,14 @@ def _unchanged(batch: object) -> object:
 
 
 def _leave_signals_to_parent(worker: int) -> None:
-    """The trainer answers Ctrl-C and SIGTERM by saving, and needs its workers until then."""
-    if hasattr(os, "setpgrp"):
-        os.setpgrp()
+    """A scheduler signals every process. The trainer answers by saving, and needs its workers until then."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_exit_when_parent_asks, daemon=True).start()
+
+
+def _exit_when_parent_asks() -> None:
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+        pass
+    os._exit(0)

@@ -26,7 +26,8 @@ def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "
 def write_transformers(model: Any, settings: Settings, names: list[str], out: Path) -> None:
     if settings.model != "mask2former" or settings.head not in ("linear", "scaled"):
         raise InputError(
-            f"Only a Mask2Former with a linear class head can be exported, and this is a {settings.model} with the {settings.head} head."
+            f"Only a Mask2Former with a linear class head can be exported, and this is a {settings.model} with the "
+            f"{settings.head} head."
         )
     network = model.backbone.network
     config = their_config(

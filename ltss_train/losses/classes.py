@@ -14,12 +14,10 @@ class ClassLoss(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, classes: int, no_object_weight: float | None = 0.1) -> None:
-        """Without a no-object weight the logits have C columns, as a per-pixel model's do."""
+    def __init__(self, classes: int, no_object_weight: float = 0.1) -> None:
         super().__init__()
         self.classes = classes
-        no_object = [] if no_object_weight is None else [no_object_weight]
-        self.register_buffer("weights", torch.tensor([1.0] * classes + no_object), persistent=False)
+        self.register_buffer("weights", torch.tensor([1.0] * classes + [no_object_weight]), persistent=False)
 
     def keep_per_class(self, name: str, values: np.ndarray) -> None:
         """As a buffer with one entry for each logit: no-object gets 0."""
@@ -29,10 +27,10 @@ class ClassLoss(nn.Module):
     def forward(
         self, logits: Tensor, labels: Tensor, totals: Totals | None = None, noise: Noise | None = None
     ) -> Tensor:
-        """logits (L, B, Q, C + 1) and labels (L, B, Q), C for no object. `totals` is for a batch that is one of several."""
+        """logits (L, B, Q, C + 1) and labels (L, B, Q), C for no object. `totals` is for a part of a batch."""
         noise = noise or Noise.fresh(logits.shape[1], logits.device)
         losses = self.per_query(logits.float(), labels, noise) * self.weights[labels]
-        return losses.sum() / (self.label_counts(labels, totals)[: len(self.weights)] @ self.weights).clamp(min=1e-12)
+        return losses.sum() / (self.label_counts(labels, totals) @ self.weights).clamp(min=1e-12)
 
     def per_query(self, logits: Tensor, labels: Tensor, noise: Noise) -> Tensor:
         return cross_entropy(logits, labels)

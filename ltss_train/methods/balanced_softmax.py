@@ -13,7 +13,7 @@ from ltss_train.settings import NonNegative
 class BalancedSoftmaxLoss(ClassLoss):
     prior: Tensor
 
-    def __init__(self, sizes: np.ndarray, tau: float = 1.0, no_object_weight: float | None = 0.1) -> None:
+    def __init__(self, sizes: np.ndarray, tau: float = 1.0, no_object_weight: float = 0.1) -> None:
         super().__init__(len(sizes), no_object_weight)
         self.keep_per_class("prior", tau * log_prior(sizes))
 
@@ -27,4 +27,6 @@ class BalancedSoftmax(Method, frozen=True):
     tau: NonNegative = 1.0
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = BalancedSoftmaxLoss(stages.class_sizes(), self.tau, stages.no_object_weight)
+        stages.class_loss = BalancedSoftmaxLoss(
+            stages.split.counts.weights(), self.tau, stages.settings.no_object_weight
+        )

@@ -28,14 +28,6 @@ class Stages:
     pastes: list[Paste] = field(default_factory=list)
     prepare_model: Callable[[nn.Module], None] = lambda model: None  # once its first weights are loaded
 
-    @property
-    def no_object_weight(self) -> float | None:
-        return self.settings.no_object_weight
-
-    def class_sizes(self) -> np.ndarray:
-        """(C,) the n of the class losses."""
-        return self.split.counts.weights("image").astype(float)
-
     @classmethod
     def baseline(cls, split: Split, settings: Settings) -> "Stages":
         classes = len(split.classes)

@@ -48,7 +48,7 @@ class TauNormalisation(Method, frozen=True):
     tau: NonNegative = 1.0
 
     def apply(self, stages: Stages) -> None:
-        present = torch.from_numpy(stages.class_sizes() > 0)
+        present = torch.from_numpy(stages.split.counts.weights() > 0)
 
         @torch.no_grad()
         def normalise(model: nn.Module) -> None:

@@ -14,7 +14,7 @@ from ltss_train.settings import Share
 class EqualisationLoss(ClassLoss):
     rare: Tensor
 
-    def __init__(self, sizes: np.ndarray, probability: float = 0.9, no_object_weight: float | None = 0.1) -> None:
+    def __init__(self, sizes: np.ndarray, probability: float = 0.9, no_object_weight: float = 0.1) -> None:
         super().__init__(len(sizes), no_object_weight)
         self.probability = probability
         rare = [label for label in frequency_groups(sizes)["rare"] if sizes[label] > 0]
@@ -33,6 +33,8 @@ class Equalisation(Method, frozen=True):
     probability: Share = 0.9
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = loss = EqualisationLoss(stages.class_sizes(), self.probability, stages.no_object_weight)
+        stages.class_loss = loss = EqualisationLoss(
+            stages.split.counts.weights(), self.probability, stages.settings.no_object_weight
+        )
         if not len(loss.rare):
             no_effect("eql", "no present class is rare")

@@ -9,7 +9,7 @@ from ltss_train.settings import NonNegative
 
 
 class FocalLoss(ClassLoss):
-    def __init__(self, classes: int, gamma: float = 2.0, no_object_weight: float | None = 0.1) -> None:
+    def __init__(self, classes: int, gamma: float = 2.0, no_object_weight: float = 0.1) -> None:
         super().__init__(classes, no_object_weight)
         self.gamma = gamma
 
@@ -24,4 +24,4 @@ class Focal(Method, frozen=True):
     gamma: NonNegative = 2.0
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = FocalLoss(stages.class_loss.classes, self.gamma, stages.no_object_weight)
+        stages.class_loss = FocalLoss(stages.class_loss.classes, self.gamma, stages.settings.no_object_weight)

@@ -13,7 +13,7 @@ from ltss_train.settings import NonNegative
 class LdamLoss(ClassLoss):
     margins: Tensor
 
-    def __init__(self, sizes: np.ndarray, max_margin: float = 0.5, no_object_weight: float | None = 0.1) -> None:
+    def __init__(self, sizes: np.ndarray, max_margin: float = 0.5, no_object_weight: float = 0.1) -> None:
         super().__init__(len(sizes), no_object_weight)
         margins = np.where(sizes > 0, sizes, np.inf) ** -0.25
         self.keep_per_class("margins", COSINE_SCALE * max_margin * margins / margins.max())
@@ -29,4 +29,4 @@ class Ldam(Method, frozen=True):
     max_margin: NonNegative = 0.5
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = LdamLoss(stages.class_sizes(), self.max_margin, stages.no_object_weight)
+        stages.class_loss = LdamLoss(stages.split.counts.weights(), self.max_margin, stages.settings.no_object_weight)

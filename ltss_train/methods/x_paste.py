@@ -1,4 +1,4 @@
-"""X-Paste (Zhao et al., 2023): cut-outs from a pool, of classes drawn uniformly, at the sizes that real objects have."""
+"""X-Paste (Zhao et al., 2023): cut-outs from a pool, of classes drawn uniformly, at the sizes of real objects."""
 
 import math
 from collections.abc import Callable

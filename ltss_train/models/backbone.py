@@ -36,7 +36,8 @@ def create_network(name: str, weights: str, **arguments: Any) -> Any:
             else f"{weights} does not fit {name}"
         )
         raise InputError(
-            f"{source} ({cause}).\nPass --backbone-weights FILE with the model.safetensors of huggingface.co/timm/{name}, "
+            f"{source} ({cause}).\nPass --backbone-weights FILE with the model.safetensors of "
+            f"huggingface.co/timm/{name}, "
             "or --backbone-weights none to start from random weights."
         ) from error
 

@@ -16,7 +16,7 @@ class QueryOutput(NamedTuple):
         """(B, Q, h, w)"""
         return (self.mask_embeddings[layer] @ self.mask_features.flatten(2)).unflatten(2, self.mask_features.shape[2:])
 
-    def last(self) -> tuple[Tensor, Tensor | None]:
+    def last(self) -> tuple[Tensor, Tensor]:
         """For inference: the final mask logits (B, h, w, Q), and their class logits."""
         features = self.mask_features.permute(0, 2, 3, 1)
         logits = features.flatten(1, 2) @ self.mask_embeddings[-1].transpose(1, 2)

@@ -3,6 +3,8 @@
 B images, S tokens over L levels, Q queries, M heads of D channels, and P points per level.
 """
 
+import os
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,6 +18,10 @@ def deformable_attention(values: Tensor, shapes: Shapes, locations: Tensor, weig
     """values (B, S, M, D), locations (B, Q, M, L, P, 2) as x and y in [0, 1], weights (B, Q, M, L, P) → (B, Q, M·D)"""
     if values.device.type == "cpu":
         return FusedOnCpu.apply(values.float(), shapes, locations.float(), weights.float())
+    if os.environ.get("LTSS_TRITON") == "1":  # not the default until its tests have passed on a GPU
+        from ltss_train.ops.deformable_triton import FusedInTriton
+
+        return FusedInTriton.apply(values, shapes, locations.float(), weights.float())
     return plain_deformable_attention(values.float(), shapes, locations, weights)
 
 
