@@ -14,7 +14,7 @@ from ltss_data.errors import InputError, bullets, plural
 from ltss_data.formats.layout import Listing
 from ltss_data.legend import Legend
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.measures import Distribution
+from ltss_data.measures import Distribution, Level
 from ltss_data.options import ReadOptions
 from ltss_data.pictures import PictureFile
 
@@ -48,7 +48,7 @@ class Split:
             return distribution
         found = [train_id for image_id in self.ids for train_id in self.instances.of_image.get(image_id, ())]
         totals = np.bincount(np.array(found, int), minlength=len(self.classes))[self.instances.classes]
-        weights = distribution.weights | {"instance": totals}
+        weights: dict[Level, np.ndarray] = {**distribution.weights, "instance": totals}
         return replace(distribution, weights=weights, instance_classes=self.instances.classes)
 
     def require_masks(self) -> tuple[Listing, Legend]:

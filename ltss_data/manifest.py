@@ -155,8 +155,8 @@ class Subset(Dataset):
             return [f"it has {plural(len(counts.names), 'class')}, and the manifest {len(source.classes):,}"]
         differences = []
         # A class that is known by its number alone agrees with any name.
-        renamed = [(old, new) for old, new in zip(source.classes, counts.names) if old != new]
-        if renamed := [f"'{old}' is '{new}'" for old, new in renamed if not old.isdigit() and not new.isdigit()]:
+        pairs = [(old, new) for old, new in zip(source.classes, counts.names) if old != new]
+        if renamed := [f"'{old}' is '{new}'" for old, new in pairs if not old.isdigit() and not new.isdigit()]:
             differences.append(f"classes have other names: {some(renamed)}")
         rows = np.array([counts.row_of.get(image_id, -1) for image_id in ids], int)
         if missing := [ids[place] for place in np.flatnonzero(rows < 0)]:

@@ -101,7 +101,9 @@ class Distribution:
     def summary(self) -> dict[str, Any]:
         """What `ltss gini --json` prints."""
         instances = int(self.weights["instance"].sum()) if "instance" in self.weights else None
-        levels = {level: asdict(self.measures(level)) if level in self.weights else None for level in LEVELS}
+        levels: dict[str, Any] = {
+            level: asdict(self.measures(level)) if level in self.weights else None for level in LEVELS
+        }
         return {
             "images": self.images,
             "classes": len(self.names),

@@ -27,7 +27,9 @@ class Metadata(Stored):
 def write_counts(path: Path, counts: ClassCounts) -> None:
     """Leaves the file alone if it holds these counts already."""
     empty = np.flatnonzero(np.diff(counts.offsets) == 0)
-    sizes = {counts.ids[row]: [] if counts.sizes is None else counts.sizes[row].tolist() for row in empty}
+    sizes: dict[str, list[int]] = {
+        counts.ids[row]: [] if counts.sizes is None else counts.sizes[row].tolist() for row in empty
+    }
     metadata = {b"ltss": msgspec.json.encode(Metadata(FORMAT_VERSION, counts.fingerprint(), counts.names, sizes))}
     with suppress(OSError, pa.ArrowException):
         if pq.read_schema(path).metadata == metadata:

@@ -142,7 +142,7 @@ class Run:
 
     def scores_folder(self, split: str = "val", other_data: Path | None = None, variant: str = "") -> Path:
         """Scores on other data, or with other weights or inference, get a name of their own and so replace nothing."""
-        other = other_data and f"{slug(other_data.resolve().name)}-{zlib.crc32(bytes(other_data.resolve())):08x}"
+        other = f"{slug(other_data.resolve().name)}-{zlib.crc32(bytes(other_data.resolve())):08x}" if other_data else ""
         return self.folder / "eval" / "-".join(filter(None, (split, other, variant)))
 
     def calibration(self, step: int) -> Calibration:

@@ -148,7 +148,7 @@ def _stratify(
     for label in rarest_first[::-1]:
         rarity[holders[offsets[label] : offsets[label + 1]]] = problem.images[label]
     for unit in np.argsort(-rarity, kind="mergesort"):
-        side = np.argmax(room)
+        side = int(np.argmax(room))
         if room[side] - room[sides[unit]] > sizes[unit] + 1e-6 and is_removable(problem, unit, units[sides[unit]]):
             _move(problem, unit, side, sizes, state)
     for side in range(len(shares)):  # no side stays empty, even at the cost of a class

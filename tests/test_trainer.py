@@ -170,7 +170,7 @@ def test_awkward_samples_train():
     assert json.loads(result.stdout)["skipped"] == 0 and "ltss split" in result.stderr
     assert "ltss split" in refusal("eval")
     photo("data/images/grey.jpg", mask[:9])
-    flags = ("--steps", 7, "--batch-size", 1, "--workers", 1, "--out", "run", *TINY_FLAGS)
+    flags = ("--steps", 7, "--batch-size", 1, "--workers", 1, "--seed", 1, "--out", "run", *TINY_FLAGS)
     assert "grey.jpg: it is 24×9" in refusal("train", "data", *flags)
     assert Run.open("run").progress()["step"] == Run.open("run").metrics()[-1]["step"] < 7  # it saved first
     photo("data/images/grey.jpg", mask)

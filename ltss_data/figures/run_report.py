@@ -30,7 +30,6 @@ def write_run_report(
     comparison, first = compare(entries, allow_mixed=allow_mixed), entries[0].evaluation
     scores = {entry.label: entry.evaluation.scores(rule="truth") for entry in entries}
     metrics = {entry.label: entry.run.metrics() for entry in entries if entry.run}
-    weights = {level: own for level, own in first.weights.items() if level != "instance"}
     write_page(
         path,
         "runs.html",
@@ -38,7 +37,7 @@ def write_run_report(
         caption=caption(comparison),
         table=cells(comparison, "\n"),
         training_figure=metrics and training_figure(metrics),
-        iou_figure=iou_figure({label: own["iou"] for label, own in scores.items()}, weights),
+        iou_figure=iou_figure({label: own["iou"] for label, own in scores.items()}, first.weights),
         tails={entry.label: _tail_rows(entry, scores[entry.label]) for entry in entries},
         examples=_examples(split, first.weights["image"], predictors) if split and predictors else [],
     )

@@ -110,8 +110,8 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
         raise InputError(f"{root} has no {format} file, but {formats[0]}. Leave --format out.")
     by_split = defaultdict(list)
     for document in sorted(documents, key=lambda document: document.is_stuff):
-        names = document.path.relative_to(root).parts[::-1]
-        by_split[next(filter(None, map(split_named, names)), "train")].append(document)
+        parts = document.path.relative_to(root).parts[::-1]
+        by_split[next(filter(None, map(split_named, parts)), "train")].append(document)
     for split, own in by_split.items():
         if len(own) > len({document.is_stuff for document in own}):
             raise InputError(

@@ -87,7 +87,7 @@ def _expand(text: np.ndarray) -> np.ndarray:
     runs = np.empty(len(text), np.int64)
     count, number, bits = 0, 0, 0
     for character in text:
-        code = np.int64(character) - 48
+        code = int(np.int64(character)) - 48
         number, bits = number | (code & 31) << bits, min(bits + 5, 55)
         if not code & 32:
             runs[count] = number - ((code & 16) >> 4 << bits) + (runs[count - 2] if count > 2 else 0)

@@ -50,7 +50,7 @@ def read_config(path: Path) -> Config:
 def stated_splits(path: Path, config: Config, reader: Callable[[str], MaskFile]) -> dict[str, Callable[[], Listing]]:
     masks, images, lists = (_by_split(path, value) for value in (config.masks, config.images, config.lists))
     one_split = isinstance(config.masks, str) and "{split}" not in config.masks and not lists
-    splits = {}
+    splits: dict[str, Callable[[], Listing]] = {}
     for split in ["train"] if one_split else lists or masks:
         for name in _SPLIT_FOLDERS[split] if split in masks and split not in splits else ():
             form = Form(

@@ -27,7 +27,8 @@ def find_id(text: str, known: Collection[str]) -> str | None:
 
 def read_id_list(path: Path, known: Collection[str]) -> list[str]:
     """Sorted and distinct. A line's file name counts, or else its first cell."""
-    ids, missing = set(), []
+    ids: set[str] = set()
+    missing: list[str] = []
     for position, (_, line) in enumerate(read_lines(path)):
         cells = [cell.strip(' "') for cell in re.split(r"[\t,;|]", line)]
         files = [cell for cell in (*cells, *line.split()) if cell.lower().endswith(PICTURE_EXTENSIONS)]

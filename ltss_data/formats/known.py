@@ -45,8 +45,8 @@ def _coco(masks: str, encoding: str | None = None) -> Form:
     return Form(masks, _COCO_PICTURES, _COCO, r"[0-9]{12}", skip_suffix="_labelTrainIds", encoding=encoding)
 
 
-def _mhp(masks: str, pictures: str, **more: Any) -> Form:
-    return Form(masks, (pictures,), picture_reader=readers.MhpPicture, **{"stems": "[0-9]+"} | more)
+def _mhp(masks: str, pictures: str, stems: str = "[0-9]+", **more: Any) -> Form:
+    return Form(masks, (pictures,), stems=stems, picture_reader=readers.MhpPicture, **more)
 
 
 KNOWN = {

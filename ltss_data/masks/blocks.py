@@ -67,7 +67,7 @@ helper = njit(forceinline=True, _nrt=False)
 
 
 @helper
-def pixel_at(data: np.ndarray, at: int, step: int) -> int:
+def pixel_at(data: np.ndarray, at: int, step: int) -> np.int64:
     """The little-endian value of `step` bytes."""
     value = np.int64(data[np.uint64(at)])
     for byte in range(1, step):

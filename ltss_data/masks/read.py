@@ -81,13 +81,9 @@ def _uncompressed_tiff(image: "ImageFile.ImageFile", data: bytes) -> Mask | None
         return None
     start, row_bytes = image.tile[0].offset, image.width * np.dtype(dtype).itemsize
     for codec, extents, offset, arguments in image.tile:
-        whole_rows = extents and extents[0] == 0 and extents[2] == image.width
-        if (
-            codec != "raw"
-            or arguments != (image.mode, 0, 1)
-            or not whole_rows
-            or offset != start + extents[1] * row_bytes
-        ):  # type: ignore[index]
+        left, top, right, _ = extents or (0, 0, 0, 0)
+        in_order = (left, right, offset) == (0, image.width, start + top * row_bytes)
+        if codec != "raw" or arguments != (image.mode, 0, 1) or not in_order:
             return None
     return grey_mask(np.frombuffer(data, dtype, image.height * image.width, start).reshape(image.height, -1))
 

@@ -23,7 +23,7 @@ def _find_ends(data: np.ndarray, step: int, ends: np.ndarray) -> int:
         changes = differences(data, at, data, at - step) if whole else np.int64(data[at] != data[at - step])
         while changes:
             byte = at + lowest_bit(changes)
-            pixel = np.int64(np.uint64(byte) // np.uint64(3)) if step == 3 else byte >> (step >> 1)
+            pixel = byte // 3 if step == 3 else byte >> (step >> 1)
             ends[np.uint64(count)] = pixel
             count, last, changes = count + (pixel != last), pixel, changes & changes - 1
         at += BLOCK if whole else 1

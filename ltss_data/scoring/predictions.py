@@ -82,7 +82,8 @@ def score_predictions(
                 problems[image_id] = "it holds " + ("colours" if Readings.NO_READING in found else some(found))
         return counted, problems
 
-    confusion, problems = Confusion(len(truth.classes)), {}
+    confusion = Confusion(len(truth.classes))
+    problems: dict[str, str] = {}
     for counted, failed in map_chunks(count, truth.ids, "Scoring", workers):
         confusion.images |= counted
         problems |= failed
@@ -144,7 +145,8 @@ def _find_predictions(path: Path, truth: Split) -> dict[str, MaskFile]:
         parts = stem_of(name).replace("\\", "/").split("/")
         for start in range(len(parts)):
             by_ending["/".join(parts[start:])].append(name)
-    masks, sources, missing = truth.require_masks()[0].masks, {}, []
+    masks, missing = truth.require_masks()[0].masks, []
+    sources: dict[str, MaskFile] = {}
     for row, image_id in enumerate(truth.ids):
         stems = [*(image_id + suffix for suffix in _SUFFIXES), stem_of(os.path.basename(masks[image_id].path))]
         found = next(filter(None, map(by_ending.get, stems)), [])
@@ -162,7 +164,7 @@ def _find_predictions(path: Path, truth: Split) -> dict[str, MaskFile]:
             f"{path} has no prediction for {len(missing):,} of the {plural(len(truth.ids), 'image')} of {truth.origin}:"
             f"{bullets(missing, 20)}Each needs a PNG, TIFF or BMP file with its name. Check --split."
         )
-    return sources  # type: ignore[return-value]
+    return sources
 
 
 def _explain(problems: dict[str, str], sources: dict[str, MaskFile], classes: int, raw_ids: bool) -> str:

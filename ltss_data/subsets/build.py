@@ -63,7 +63,13 @@ def build_subset(
     limit = None if max_removed is None else int(max_removed * len(counts) if max_removed < 1 else max_removed)
     problem = Problem.of(counts, level, min_images, limit, seed)
 
-    parameters = {"level": level, "min_images": min_images, "max_removed": limit, "seed": seed, "benchmark": benchmark}
+    parameters: dict[str, Any] = {
+        "level": level,
+        "min_images": min_images,
+        "max_removed": limit,
+        "seed": seed,
+        "benchmark": benchmark,
+    }
     statistics = {}
     if match is not None:
         wanted = definition.distribution() if definition and match == "published" else as_dataset(match).distribution()
@@ -184,7 +190,7 @@ def _aligned(wanted: Distribution, counts: ClassCounts, level: Level, origin: ob
 
 
 def _agreement(weights: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
-    same = np.equal(*(group_names(frequency_groups(own)) for own in (weights, wanted)))
+    same = np.array(group_names(frequency_groups(weights))) == group_names(frequency_groups(wanted))
     return {
         "distance": float(np.abs(weights - wanted).sum() / max(wanted.sum(), 1e-300)),
         "same_group": int(same.sum()),

@@ -46,7 +46,7 @@ def _solve(problem: Problem, amounts: np.ndarray, errors: np.ndarray, emphasis: 
             if image < whole:
                 stuck = kept[image] and (removed >= problem.max_removed or not is_removable(problem, image, images))
                 amount = 1.0 if amount >= 0.5 or stuck else 0.0
-                change = np.int64(amount) - np.int64(kept[image])
+                change = int(amount) - int(kept[image])
                 if change:
                     kept[image] = change > 0
                     removed -= change

@@ -58,7 +58,7 @@ def _shift_hsv(pixels: np.ndarray, saturation_factor: float, hue_shift: float) -
 
 
 @njit(inline="always")
-def _channel(hue: float, value: float, chroma: float) -> int:
+def _channel(hue: float, value: float, chroma: float) -> np.int32:
     f = np.float32
     sextant = (hue - f(180) * np.floor(hue / f(180))) / f(30)
     return np.int32(value - chroma * max(f(0), min(sextant, f(4) - sextant, f(1))) + f(0.5))

@@ -16,7 +16,7 @@ def arrays(*tensors: Tensor) -> list[np.ndarray]:
 
 
 @njit(inline="always")
-def neighbours(coordinate: float, size: int) -> tuple[int, int, float, float, float, float]:
+def neighbours(coordinate: float, size: int) -> tuple[int, int, float, float, np.float32, np.float32]:
     """The two pixels around a coordinate in [0, 1], their weights, and 1 or 0 for whether each is inside."""
     position = coordinate * np.float32(size) - np.float32(0.5)
     position = min(position, np.float32(size + 1)) if position > np.float32(-2) else np.float32(-2)  # NaN too

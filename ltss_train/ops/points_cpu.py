@@ -43,8 +43,8 @@ def _certainty(masks: np.ndarray, draws: np.ndarray, ignored: np.ndarray, images
         if len(ignored):
             void = ignored[images[pair]]
             for point in range(out.shape[1]):
-                row = min(np.int64(draws[pair, point, 1] * np.float32(void.shape[0])), void.shape[0] - 1)
-                column = min(np.int64(draws[pair, point, 0] * np.float32(void.shape[1])), void.shape[1] - 1)
+                row = min(np.int32(draws[pair, point, 1] * np.float32(void.shape[0])), void.shape[0] - 1)
+                column = min(np.int32(draws[pair, point, 0] * np.float32(void.shape[1])), void.shape[1] - 1)
                 out[pair, point] = np.float32(np.inf) if void[np.uint64(row), np.uint64(column)] else out[pair, point]
 
 
