@@ -7,10 +7,10 @@ from ltss_data.scoring.metrics import Tallies, interval
 
 IMAGES, CLASSES = 200, 10
 RECALLS = np.linspace(0.3, 0.7, CLASSES)
-GAIN = 0.1  # the second model finds this share of what the first misses
+GAIN = 0.1  # the second model finds on average this share of what the first misses
 
 
-def coverage(images_per_class, trials=1000, resamples=1000):
+def coverage(images_per_class, trials=400, resamples=1000):
     """Of a group's mIoU, and of its paired difference between two models.
 
     Object sizes are log-normal. Each object's recall is Beta-distributed, and what is missed goes to a background
@@ -22,8 +22,9 @@ def coverage(images_per_class, trials=1000, resamples=1000):
     for _ in range(trials):
         sizes = (rng.random((IMAGES, CLASSES)) < images_per_class / IMAGES) * rng.lognormal(9, 0.7, (IMAGES, CLASSES))
         recalls = rng.beta(2 * RECALLS, 2 * (1 - RECALLS), sizes.shape)
+        gains = rng.uniform(0, 2 * GAIN, sizes.shape)
         first, second = (
-            _tallies(sizes, own, resamples).miou(group) for own in (recalls, recalls + GAIN * (1 - recalls))
+            _tallies(sizes, own, resamples).miou(group) for own in (recalls, recalls + gains * (1 - recalls))
         )
         hits += [low <= answer <= high for answer, (low, high) in zip(answers, map(interval, (first, second - first)))]
     return hits / trials

@@ -101,7 +101,7 @@ def _headed_rows(table: Table) -> list[Row]:
     rows = []
     for line, cells in table.rows:
         if {"red", "green", "blue"} <= table.columns:
-            cells["colour"] = f"{cells['red']},{cells['green']},{cells['blue']}"
+            cells["colour"] = ",".join(cells[channel].removesuffix(".0") for channel in ("red", "green", "blue"))
         rows.append(_row(table.path, line, cells))
     return rows
 

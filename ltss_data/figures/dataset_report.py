@@ -21,7 +21,7 @@ from ltss_data.measures import frequency_groups, group_names
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.ragged import take_rows
 
-RAREST_SHOWN, CROPS, COMPANIONS, FINDINGS_SHOWN = 16, 3, 5, 200
+RAREST_SHOWN, CROPS, COMPANIONS, FINDINGS_SHOWN = 12, 3, 5, 200
 
 
 def write_dataset_report(
@@ -53,7 +53,7 @@ def write_dataset_report(
             {"name": main.names[index], "images": images[index], "companions": _companions(data.counts, index, images)}
             | {"crops": _crops(data, index) if rank < RAREST_SHOWN else []}
             for rank, index in enumerate(rarest_first)
-            if index in rare_group or rank < 3
+            if index in rare_group or rank < RAREST_SHOWN
         ]
     write_page(
         path,

@@ -60,7 +60,7 @@ def distribution_figure(distributions: Mapping[str, Distribution], shaded: str |
             )
             shares = np.append(0, np.cumsum(np.sort(weights))) / max(weights.sum(), 1e-300)
             lorenz.plot(np.linspace(0, 1, len(shares)), shares, color=colour, linewidth=1.6)
-        if any(weights.any() for weights in curves.values()):
+        if any(weights.max() > 10 * weights[weights > 0].min(initial=weights.max()) for weights in curves.values()):
             ranks.set_yscale("log")
         _finish(
             ranks,
@@ -125,8 +125,8 @@ def training_figure(metrics: Mapping[str, list[dict[str, Any]]]) -> Figure:
                 markersize=4,
             )
         _finish(axes, "step", "", title)
-        axes.set_xlim(left=0)
-        axes.set_ylim(bottom=0)
+        axes.update_datalim([(0, 0)])
+        axes.autoscale()
     _legend(figure.axes[0], list(metrics), loc="upper right")
     return figure
 

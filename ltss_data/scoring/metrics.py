@@ -49,10 +49,10 @@ class Tallies:
 
     def miou(self, classes: np.ndarray) -> np.ndarray:
         """(1 + R,) over the given class ids or mask."""
-        return mean_of_defined(self.iou[:, classes])
+        return mean_over_classes(self.iou[:, classes])
 
     def mean_accuracy(self) -> np.ndarray:
-        return mean_of_defined(percent(self.correct, self.true))
+        return mean_over_classes(percent(self.correct, self.true))
 
     def pixel_accuracy(self) -> np.ndarray:
         return percent(self.correct.sum(1), self.true.sum(1))
@@ -73,9 +73,13 @@ def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return 100 * (part / np.where(whole > 0, whole, np.nan))
 
 
-def mean_of_defined(values: np.ndarray) -> np.ndarray:
-    defined = (~np.isnan(values)).sum(-1)
-    return np.nansum(values, -1) / np.where(defined > 0, defined, np.nan)
+def mean_over_classes(values: np.ndarray) -> np.ndarray:
+    """(1 + R, K) → (1 + R,), over the classes that have a score.
+
+    One that a resample misses keeps its score. Leaving it out would lift the mean, as such classes are the hard ones.
+    """
+    values = np.where(np.isnan(values), values[0], values)[:, ~np.isnan(values[0])]
+    return values.mean(1) if values.size else np.full(len(values), np.nan)
 
 
 def estimate(values: np.ndarray) -> float | None:
