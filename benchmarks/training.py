@@ -25,7 +25,7 @@ from ltss_train.processes import Processes, autocast
 from ltss_train.step import Learner
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-ROUNDS = 5
+WARM_UP, ROUNDS = (10, 30) if DEVICE == "cuda" else (2, 4)
 
 
 def ccp(scratch):
@@ -38,8 +38,8 @@ def in_turn(*functions, rounds=ROUNDS):
     def once(function):
         return timed(lambda: (function(), DEVICE == "cuda" and torch.cuda.synchronize()))[0]
 
-    times = [[once(function) for function in functions] for _ in range(2 + rounds)]
-    return [statistics.median(own) for own in zip(*times[2:])]
+    times = [[once(function) for function in functions] for _ in range(WARM_UP + rounds)]
+    return [statistics.median(own) for own in zip(*times[WARM_UP:])]
 
 
 def plain_sample(image_path, mask_path, rng):

@@ -15,6 +15,7 @@ from ltss_data.classes import ClassTable
 from ltss_data.dataset import Split
 from ltss_data.errors import InputError
 from ltss_data.masks.mask import UnreadableError
+from ltss_data.parallel import keep_freed_memory
 from ltss_data.pictures import PictureFile
 from ltss_data.progress import track
 from ltss_data.run import Run
@@ -52,6 +53,10 @@ class Predictor:
     inference: Inference = Inference()
     shift: np.ndarray | None = None  # (C,) added to the class logits
     step: int = 0
+
+    def __post_init__(self) -> None:
+        if self.device.type == "cpu":
+            keep_freed_memory()
 
     @classmethod
     def load(

@@ -247,3 +247,8 @@ def test_a_split_loses_no_held_out_image(scenes):
     assert sizes("--val", 0.3) == {"train": 42, "val": 18, "test": 8}
     assert sizes("--val", 0, "--test", 0.3) == {"train": 42, "val": 8, "test": 18}
     assert sizes("--split", "val", "--test", 0.5) == pytest.approx({"train": 60, "val": 4, "test": 4}, abs=1)
+
+
+def test_the_shipped_manifests_open():
+    sizes = {path.stem: len(read_manifest(path).train) for path in FOLDER.glob("*.json")}
+    assert sizes == {"ade20k-150-lt": 10_352, "ccp-lt": 440}
