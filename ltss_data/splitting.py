@@ -125,13 +125,14 @@ def _stratify(
     sides = np.full(len(sizes), -1)
     weights = np.zeros((len(shares), len(problem.weights)))
     units = np.zeros(weights.shape, np.int64)
-    room = shares * sizes.sum()
+    total = sizes.sum()
+    room = shares * total
     state = sides, weights, units, room
     rarest_first = np.argsort(problem.images, kind="mergesort")
     for label in rarest_first:
         for unit in holders[offsets[label] : offsets[label + 1]]:
             if sides[unit] < 0:
-                lack = shares * problem.weights[label] - weights[:, label] + 1e-9 * room / sizes.sum()
+                lack = shares * problem.weights[label] - weights[:, label] + 1e-9 * room / total
                 empty = units[:, label] == 0
                 _move(problem, unit, np.argmax(empty) if empty.any() else np.argmax(lack), sizes, state)
     for unit in np.flatnonzero(sides < 0):
