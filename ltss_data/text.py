@@ -109,4 +109,4 @@ def number(value: float | None, digits: int | None = None, sign: str = "") -> st
         return "n/a"
     if digits is None and value % 1 and abs(value) < 100:
         return f"{value:{sign}.4g}" if abs(value) >= 1 else f"{value:{sign}.3g}"
-    return f"{value:{sign},.{int(bool(value % 1)) if digits is None else digits}f}"
+    return f"{value:{sign}z,.{int(bool(value % 1)) if digits is None else digits}f}"
