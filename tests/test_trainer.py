@@ -85,7 +85,7 @@ def test_a_killed_and_a_stopped_run_end_as_an_unbroken_one(scenes):
         ):
             time.sleep(0.01)
         if number == signal.SIGKILL:
-            time.sleep(rng.uniform(0, 0.2))
+            time.sleep(rng.uniform(0, 0.1))
         os.killpg(process.pid, number)
         message = process.communicate()[1]
     assert process.returncode == 143 and "Stopped and saved" in message
