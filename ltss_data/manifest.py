@@ -66,7 +66,7 @@ def make_manifest(
     base = dataset.base
     origins = {}
     for name, (own, ids) in drawn.items():
-        origin = dataset.manifest.source.origins[own].split if isinstance(dataset, Subset) else own
+        origin = dataset.drawn_from[own] if isinstance(dataset, Subset) else own
         counts = base.split(origin).counts
         checksums = counts.select(ids).checksums(counts.pixels is not None)
         origins[name] = Origin(origin, len(counts), counts.fingerprint(), checksums.astype(">u4").tobytes().hex())
@@ -121,7 +121,11 @@ class Subset(Dataset):
     """A dataset seen through a manifest."""
 
     def __init__(self, path: Path, manifest: Manifest, base: Dataset) -> None:
-        super().__init__(path, base.options, "manifest", list(manifest.lists))
+        # A manifest that was built from a list of training labels has no val of its own, and takes the dataset's.
+        drawn_from = {name: origin.split for name, origin in manifest.source.origins.items()}
+        inherited = {name: name for name in base.split_names if name not in ("train", *drawn_from.values())}
+        self.drawn_from = inherited | drawn_from
+        super().__init__(path, base.options, "manifest", [name for name in SPLITS if name in self.drawn_from])
         self.manifest, self._base = manifest, base
 
     @property
@@ -130,7 +134,7 @@ class Subset(Dataset):
 
     def is_drawn_from_base(self) -> bool:
         """Whether the base is meant as a copy of the source: it has most of the training images' names."""
-        split = self.manifest.source.origins["train"].split
+        split = self.drawn_from["train"]
         if split not in self.base.split_names:
             return False
         known = self.base.split(split).counts.row_of
@@ -138,10 +142,12 @@ class Subset(Dataset):
 
     def source_split(self, name: str) -> Split:
         """The whole split that a list was drawn from."""
-        return self.base.split(self.manifest.source.origins[name].split)
+        return self.base.split(self.drawn_from[name])
 
     def _read_split(self, name: str) -> Split:
         split = self.source_split(name)
+        if name not in self.manifest.lists:
+            return split
         if differences := self._differences(name, split):
             raise InputError(
                 f"{split.origin} is not the data that {self.path} was built from:{bullets(differences)}"

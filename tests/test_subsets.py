@@ -252,3 +252,13 @@ def test_a_split_loses_no_held_out_image(scenes):
 def test_the_shipped_manifests_open():
     sizes = {path.stem: len(read_manifest(path).train) for path in FOLDER.glob("*.json")}
     assert sizes == {"ade20k-150-lt": 10_352, "ccp-lt": 440}
+
+
+def test_a_subset_of_a_label_list_takes_the_datasets_val(scenes):
+    counts = open_dataset(scenes).split().counts
+    lines = (" ".join([key, *map(str, counts.classes[counts.rows == row])]) for row, key in enumerate(counts.ids))
+    listed = write("labels.txt", "\n".join(lines))
+    manifest = ltss("build-subset", listed, "--classes", scenes / "classes.txt", "--target-gini", 0.55)["manifest"]
+    assert ltss("gini", manifest, "--dataset", scenes, "--split", "val") == ltss("gini", scenes, "--split", "val")
+    from_val = ltss("build-subset", scenes, "--split", "val", "--from-list", write("ids.txt", "val_0001"))["manifest"]
+    assert open_dataset(from_val).split_names == ["train"]  # its val would be what it trains on
