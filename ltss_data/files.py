@@ -68,9 +68,9 @@ def atomic(path: Path) -> Iterator[Path]:
         shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink(missing_ok=True)
 
 
-def require_new(path: Path) -> None:
+def require_new(path: Path, fix: str = "Choose another --out.") -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists already, and is not overwritten. Choose another --out.")
+        raise InputError(f"{path} exists already, and is not overwritten. {fix}")
 
 
 def write_text(path: Path, text: str) -> None:

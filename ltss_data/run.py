@@ -15,7 +15,7 @@ from ltss_data.classes import ClassTable
 from ltss_data.counts import ClassCounts
 from ltss_data.dataset import Dataset
 from ltss_data.errors import InputError
-from ltss_data.files import Stored, atomic, read_json, require_version, write_json
+from ltss_data.files import Stored, atomic, read_json, require_new, require_version, write_json
 from ltss_data.manifest import Subset, portable_options, read_manifest, relative_location, write_manifest
 from ltss_data.mask_dataset import MaskDataset
 from ltss_data.opening import is_manifest, open_dataset
@@ -67,8 +67,7 @@ class Run:
 
     @classmethod
     def create(cls, folder: Path, dataset: Dataset, split: str, settings: dict[str, Any]) -> "Run":
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder} exists already. Choose another --out, or continue it with --resume.")
+        require_new(folder, "Choose another --out, or continue it with --resume.")
         base = dataset.base
         locations = [location for location in (relative_location(base.path, folder), str(base.path)) if location]
         data = TrainingData(locations, portable_options(base.options), split, isinstance(dataset, Subset))
@@ -113,9 +112,8 @@ class Run:
             return open_dataset(copy, options, workspace=workspace, workers=workers)
         own = data.options.overridden_by(options or ReadOptions())
         dataset = open_dataset(place, own, workspace=workspace, workers=workers)
-        if (
-            isinstance(dataset, MaskDataset) and not dataset.encodings
-        ):  # found classes would differ with the values found
+        # Found classes would differ with the values that this copy holds.
+        if isinstance(dataset, MaskDataset) and not dataset.encodings:
             dataset.encodings = {"declared": self.record.classes}
         if not data.has_manifest:
             return dataset

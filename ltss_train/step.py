@@ -105,9 +105,8 @@ class Learner:
                     output = self.replica(batch.images[part].to(self.device, non_blocking=True))
                 noise = Noise(batch.seeds[part], self.device)
                 terms = self.criterion(output, batch.targets[part].to(self.device), totals, noise)
-                (
-                    torch.stack(list(terms.values())).sum() * self.processes.count
-                ).backward()  # the processes' gradients are averaged
+                loss = torch.stack(list(terms.values())).sum()
+                (loss * self.processes.count).backward()  # the processes' gradients are averaged
             self.predictions = len(output.class_logits)
             sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
         return sums
