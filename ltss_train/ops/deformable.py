@@ -17,7 +17,7 @@ Shapes = tuple[tuple[int, int], ...]  # each level's height and width
 def deformable_attention(values: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     """values (B, S, M, D), locations (B, Q, M, L, P, 2) as x and y in [0, 1], weights (B, Q, M, L, P) → (B, Q, M·D)"""
     if values.device.type == "cpu":
-        return FusedOnCpu.apply(values.float(), shapes, locations.float(), weights.float())
+        return FusedOnCpu.apply(values, shapes, locations.float(), weights.float())
     if os.environ.get("LTSS_TRITON") == "1":  # not the default until its tests have passed on a GPU
         from ltss_train.ops.deformable_triton import FusedInTriton
 

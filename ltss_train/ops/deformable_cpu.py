@@ -7,57 +7,103 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from ltss_train.ops.cpu import arrays, neighbours
+from ltss_train.ops.cpu import arrays
 from ltss_train.ops.vectors import add_scaled, dot, load, store, zeros
+
+BORDER = 2  # of zeros around each level: a sample that is clamped into it has neither value nor slope
+BLOCK = 32  # queries whose samples are located in one vectorised loop
 
 
 class FusedOnCpu(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, shapes: Any, locations: Tensor, weights: Tensor) -> Tensor:
-        values = values.transpose(1, 2).contiguous()  # (B, M, S, D): a head's values fit the cache
-        context.save_for_backward(values, locations, weights)
-        context.shapes, context.lanes = np.array(shapes), (0,) * values.shape[3]
-        out = values.new_empty(*weights.shape[:3], values.shape[3])
-        _forward(*arrays(values, locations, weights, out), context.shapes, context.lanes)
+        batch, _, heads, depth = values.shape
+        areas = [(height + 2 * BORDER) * (width + 2 * BORDER) for height, width in shapes]
+        bordered = weights.new_zeros(batch, heads, sum(areas), depth)  # head by head, so that each fits the cache
+        for inner, level in _levels(bordered, values, shapes):
+            inner.copy_(level)
+        # For each sample of a block: its level's height, width and first cell.
+        frames = np.column_stack([shapes, np.cumsum([0, *areas[:-1]])]).repeat(weights.shape[4], axis=0)
+        context.constants = np.tile(frames.T, BLOCK).astype(np.int32, order="C"), (0,) * depth
+        context.shapes, context.layout = shapes, (values.shape, values.dtype)
+        context.save_for_backward(bordered, locations, weights)
+        out = weights.new_empty(*weights.shape[:3], depth)
+        _forward(*arrays(bordered, locations.flatten(3), weights.flatten(3), out), *context.constants)
         return out.flatten(2)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
-        inputs = context.saved_tensors
-        to_values, to_locations, to_weights = (tensor.new_zeros(tensor.shape) for tensor in inputs)
-        _backward(*arrays(*inputs, upstream, to_values, to_locations, to_weights), context.shapes, context.lanes)
-        return to_values.transpose(1, 2), None, to_locations, to_weights
+        bordered, locations, weights = context.saved_tensors
+        to_bordered, to_values = torch.zeros_like(bordered), torch.empty(context.layout[0], dtype=context.layout[1])
+        to_locations, to_weights = locations.new_empty(locations.shape), weights.new_empty(weights.shape)
+        samples = (tensor.flatten(3) for tensor in (locations, weights, to_locations, to_weights))
+        _backward(*arrays(bordered, to_bordered, upstream, *samples), *context.constants)
+        for inner, level in _levels(to_bordered, to_values, context.shapes):
+            level.copy_(inner)
+        return to_values, None, to_locations, to_weights
+
+
+def _levels(bordered: Tensor, values: Tensor, shapes: Any) -> list[tuple[Tensor, Tensor]]:
+    """Each level as a (B, M, h, w, D) view of both."""
+    outer = [(height + 2 * BORDER, width + 2 * BORDER) for height, width in shapes]
+    maps = (
+        [part.unflatten(2, size) for part, size in zip(tensor.split([h * w for h, w in sizes], dim=2), sizes)]
+        for tensor, sizes in ((bordered, outer), (values.transpose(1, 2), shapes))
+    )
+    return [(whole[:, :, BORDER:-BORDER, BORDER:-BORDER], level) for whole, level in zip(*maps)]
+
+
+@njit(inline="always")
+def _position(coordinate: float, size: int) -> tuple[np.int32, float]:
+    position = coordinate * np.float32(size) + np.float32(BORDER - 0.5)
+    position = position if position > np.float32(0) else np.float32(0)  # NaN too
+    position = position if position < np.float32(size + BORDER) else np.float32(size + BORDER)
+    return np.int32(position), position - np.floor(position)
+
+
+@njit(cache=True, fastmath={"contract"})
+def _locate(locations: np.ndarray, head: int, frames: np.ndarray, cells: np.ndarray, work: np.ndarray) -> None:
+    """For a block's samples: the top left cell, and in `work` the fractions to the right and down."""
+    points, length = work[2:].reshape(-1), locations.shape[2]
+    for query in range(len(locations)):
+        for index in range(length):
+            points[np.uint64(query * length + index)] = locations[query, head, index]
+    for sample in range(len(locations) * length // 2):
+        column, work[0, sample] = _position(points[2 * sample], frames[1, sample])
+        row, work[1, sample] = _position(points[2 * sample + 1], frames[0, sample])
+        cells[sample] = frames[2, sample] + row * np.int32(frames[1, sample] + 2 * BORDER) + column
 
 
 @njit(cache=True, parallel=True, fastmath={"contract"})
 def _forward(
-    values: np.ndarray, locations: np.ndarray, weights: np.ndarray, out: np.ndarray, shapes: np.ndarray, lanes: tuple
+    values: np.ndarray, locations: np.ndarray, weights: np.ndarray, out: np.ndarray, frames: np.ndarray, lanes: tuple
 ) -> None:
-    batch, queries, heads, levels, points = weights.shape
+    batch, queries, heads, samples = weights.shape
     depth = len(lanes)
     for job in prange(batch * heads):
         image, head = np.int64(job) // heads, np.int64(job) % heads
+        cells, work = np.empty_like(frames[0]), np.empty((4, frames.shape[1]), np.float32)
         for query in range(queries):
-            total, start = zeros(lanes), np.int64(job) * values.shape[2]
-            for level in range(levels):
-                height, width = shapes[level, 0], shapes[level, 1]
-                for point in range(points):
-                    weight = weights[image, query, head, level, point]
-                    x0, x1, left, right, _, _ = neighbours(locations[image, query, head, level, point, 0], width)
-                    y0, y1, top, bottom, _, _ = neighbours(locations[image, query, head, level, point, 1], height)
-                    for row, share in ((start + y0 * width, weight * top), (start + y1 * width, weight * bottom)):
-                        total = add_scaled(total, share * left, load(values, (row + x0) * depth, lanes))
-                        total = add_scaled(total, share * right, load(values, (row + x1) * depth, lanes))
-                start += height * width
-            store(out, ((image * queries + query) * heads + head) * depth, total)
+            if query % BLOCK == 0:
+                _locate(locations[image, query : query + BLOCK], head, frames, cells, work)
+            upper, lower = zeros(lanes), zeros(lanes)
+            for sample in range(samples):
+                own = np.uint64(query % BLOCK * samples + sample)
+                above = (np.int64(job) * values.shape[2] + cells[own]) * depth
+                below = above + (frames[1, own] + 2 * BORDER) * depth
+                weight, right = weights[image, query, head, sample], work[0, own]
+                bottom = weight * work[1, own]
+                top = weight - bottom
+                upper = add_scaled(upper, top - top * right, load(values, above, lanes))
+                lower = add_scaled(lower, bottom - bottom * right, load(values, below, lanes))
+                upper = add_scaled(upper, top * right, load(values, above + depth, lanes))
+                lower = add_scaled(lower, bottom * right, load(values, below + depth, lanes))
+            store(out, ((image * queries + query) * heads + head) * depth, add_scaled(upper, np.float32(1), lower))
 
 
 @njit(inline="always")
-def _pass_back(
-    values: np.ndarray, to_values: np.ndarray, token: int, share: float, upstream: Any, lanes: tuple
-) -> float:
+def _pass_back(values: np.ndarray, to_values: np.ndarray, at: int, share: float, upstream: Any, lanes: tuple) -> float:
     """Adds a corner's share of the gradient to its value, and returns value · gradient."""
-    at = token * len(lanes)
     store(to_values, at, add_scaled(load(to_values, at, lanes), share, upstream))
     return dot(load(values, at, lanes), upstream)
 
@@ -65,40 +111,37 @@ def _pass_back(
 @njit(cache=True, parallel=True, fastmath={"contract"})
 def _backward(
     values: np.ndarray,
+    to_values: np.ndarray,
+    upstream: np.ndarray,
     locations: np.ndarray,
     weights: np.ndarray,
-    upstream: np.ndarray,
-    to_values: np.ndarray,
     to_locations: np.ndarray,
     to_weights: np.ndarray,
-    shapes: np.ndarray,
+    frames: np.ndarray,
     lanes: tuple,
 ) -> None:
-    batch, queries, heads, levels, points = weights.shape
+    batch, queries, heads, samples = weights.shape
+    depth = len(lanes)
     for job in prange(batch * heads):  # each job owns its values' gradient, so the sums are repeatable
         image, head = np.int64(job) // heads, np.int64(job) % heads
+        cells, work = np.empty_like(frames[0]), np.empty((4, frames.shape[1]), np.float32)
         for query in range(queries):
-            gradient = load(upstream, ((image * queries + query) * heads + head) * len(lanes), lanes)
-            start = np.int64(job) * values.shape[2]
-            for level in range(levels):
-                height, width = shapes[level, 0], shapes[level, 1]
-                for point in range(points):
-                    weight = weights[image, query, head, level, point]
-                    x, y = (
-                        locations[image, query, head, level, point, 0],
-                        locations[image, query, head, level, point, 1],
-                    )
-                    x0, x1, left, right, has_left, has_right = neighbours(x, width)
-                    y0, y1, top, bottom, has_top, has_bottom = neighbours(y, height)
-                    above, below = start + y0 * width, start + y1 * width
-                    a = _pass_back(values, to_values, above + x0, weight * top * left, gradient, lanes)
-                    b = _pass_back(values, to_values, above + x1, weight * top * right, gradient, lanes)
-                    c = _pass_back(values, to_values, below + x0, weight * bottom * left, gradient, lanes)
-                    d = _pass_back(values, to_values, below + x1, weight * bottom * right, gradient, lanes)
-                    upper, lower = left * a + right * b, left * c + right * d
-                    along_x = has_right * (top * b + bottom * d) - has_left * (top * a + bottom * c)
-                    along_y = has_bottom * lower - has_top * upper
-                    to_weights[image, query, head, level, point] = top * upper + bottom * lower
-                    to_locations[image, query, head, level, point, 0] = weight * np.float32(width) * along_x
-                    to_locations[image, query, head, level, point, 1] = weight * np.float32(height) * along_y
-                start += height * width
+            if query % BLOCK == 0:
+                _locate(locations[image, query : query + BLOCK], head, frames, cells, work)
+            gradient = load(upstream, ((image * queries + query) * heads + head) * depth, lanes)
+            for sample in range(samples):
+                own = np.uint64(query % BLOCK * samples + sample)
+                above = (np.int64(job) * values.shape[2] + cells[own]) * depth
+                below = above + (frames[1, own] + 2 * BORDER) * depth
+                weight, right, down = weights[image, query, head, sample], work[0, own], work[1, own]
+                bottom = weight * down
+                top = weight - bottom
+                a = _pass_back(values, to_values, above, top - top * right, gradient, lanes)
+                b = _pass_back(values, to_values, above + depth, top * right, gradient, lanes)
+                c = _pass_back(values, to_values, below, bottom - bottom * right, gradient, lanes)
+                d = _pass_back(values, to_values, below + depth, bottom * right, gradient, lanes)
+                upper, lower = a + right * (b - a), c + right * (d - c)
+                along_x, along_y = top * (b - a) + bottom * (d - c), weight * (lower - upper)
+                to_weights[image, query, head, sample] = upper + down * (lower - upper)
+                to_locations[image, query, head, 2 * sample] = np.float32(frames[1, own]) * along_x
+                to_locations[image, query, head, 2 * sample + 1] = np.float32(frames[0, own]) * along_y
