@@ -16,6 +16,7 @@ from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.subsets.problem import seeded_order
 from ltss_train.evaluation import scored_split
 from ltss_train.inference import Predictor
+from ltss_train.models import PIXEL_MODELS
 from ltss_train.processes import Processes
 
 TAUS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5)
@@ -36,7 +37,7 @@ def calibrate(
     *,
     split: str = "val",
     tune_on: str | None = None,
-    level: Level = "image",
+    level: Level | None = None,
     device: str = "auto",
 ) -> Calibrated:
     """No image is scored with a τ that it helped to choose: τ comes from `tune_on`, or else from the other folds."""
@@ -45,6 +46,7 @@ def calibrate(
     if tune_on == split:
         raise InputError("--tune-on must differ from --split. Leave it out to cross-fit.")
     predictor, weights = Predictor.load(run, device=device), run.counts.distribution().weights
+    level = level or ("pixel" if predictor.settings.model in PIXEL_MODELS else "image")
     shifts = [-tau * log_prior(weights[level]) for tau in TAUS]
 
     def candidates(name: str) -> list[Evaluation]:

@@ -7,12 +7,14 @@ import numpy as np
 
 from ltss_data.measures import frequency_groups
 from ltss_train.methods.base import Stages
+from ltss_train.recipes import matters
 
 
 def describe(stages: Stages) -> dict[str, Any]:
     """The figures are for whole images. A crop holds fewer classes, so they are upper bounds."""
     settings, counts = stages.settings, stages.split.counts
-    wanted = np.bincount(counts.rows, stages.matcher.queries_per_class[counts.classes], len(counts))
+    queries = stages.matcher.queries_per_class * (not stages.per_pixel)
+    wanted = np.bincount(counts.rows, queries[counts.classes], len(counts))
     exposures = {"baseline": _exposure(Stages.baseline(stages.split, settings)), "method": _exposure(stages)}
     present = counts.weights() > 0
     groups: dict[str, Any] = {}
@@ -24,11 +26,11 @@ def describe(stages: Stages) -> dict[str, Any]:
             for kind, values in zip(("seen", "matched"), exposure)
         }
     return {
-        "settings": msgspec.to_builtins(settings),
+        "settings": {key: value for key, value in msgspec.to_builtins(settings).items() if matters(key, settings)},
         "steps": settings.steps,
         "images": len(counts),
         "epochs": settings.steps * settings.batch_size / len(counts),
-        "queries_per_class": stages.matcher.queries_per_class.tolist(),
+        "queries_per_class": queries.tolist(),
         "share_short_of_queries": float(stages.sampler.shares() @ (wanted > settings.queries)),
         "groups": groups,
         "names": counts.names,
@@ -42,4 +44,4 @@ def _exposure(stages: Stages) -> tuple[np.ndarray, np.ndarray]:
     for paste in stages.pastes:
         missed *= 1 - paste.chances()
     seen = (1 - missed) * stages.settings.steps * stages.settings.batch_size
-    return seen, seen * stages.matcher.queries_per_class
+    return seen, seen * stages.matcher.queries_per_class * (not stages.per_pixel)

@@ -6,6 +6,7 @@ from pathlib import Path
 from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError, some
 from ltss_data.run import Run
+from ltss_data.scoring.comparison import has_current_scores
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_train.inference import Inference, Predictor
 from ltss_train.processes import Processes
@@ -38,6 +39,17 @@ def evaluate(
     about |= {"steps": run.record.settings["steps"], "data": data.counts.fingerprint()}
     about |= {"chosen_on_val": weights == "best", "calibrated": calibrated, "inference": asdict(predictor.inference)}
     return Evaluation(confusion, run.record.classes.names, run.counts.distribution().weights, about)
+
+
+def current_scores(run: Run, dataset: Dataset, device: str = "auto") -> Evaluation:
+    """Of the last weights on val: the saved ones if they are up to date, or else new ones, which it saves."""
+    folder, processes = run.scores_folder(), Processes.join(device)
+    if processes.gather(has_current_scores(run, folder, dataset.split("val").counts.fingerprint()))[0]:
+        return Evaluation.load(folder)
+    evaluation = evaluate(run, dataset, split="val", device=device)
+    if processes.is_first:
+        evaluation.save(folder, evaluation.scores())
+    return evaluation
 
 
 def scored_split(run: Run, dataset: Dataset | None, split: str) -> Split:

@@ -22,16 +22,15 @@ from ltss_data.run import Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_train.checkpoints import load_model, settings_of
 from ltss_train.data.augment import resized_shape
+from ltss_train.models.networks import PADDING_MULTIPLE
 from ltss_train.processes import Processes, autocast, pick_device
 from ltss_train.settings import Settings
 from ltss_train.views import Canvas, Span, View, label_map
 
-PADDING_MULTIPLE = 32
-
 
 @dataclass(frozen=True)
 class Inference:
-    """The default is the paper's: one whole image at the training size, in fp32."""
+    """The default is the model's recipe: the image at the training size, in fp32."""
 
     sliding: bool = False  # windows of the training crop, a third of each shared with the next
     flip: bool = False
@@ -112,9 +111,7 @@ class Predictor:
         )
         image = torch.from_numpy(np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR))).to(self.device)
         image = (image.flip(1) if mirrored else image).permute(2, 0, 1)
-        rows, columns = (
-            _windows(side, crop if self.inference.sliding else side) for side, crop in zip(size, self.settings.crop)
-        )
+        rows, columns = (self._windows(*sides) for sides in zip(size, self.settings.crop))
         views = [
             self._view(image[:, slice(*down), slice(*across)], (down, across))
             for down, across in product(rows, columns)
@@ -123,11 +120,22 @@ class Predictor:
             size, views, torch.from_numpy(self.classes.flipped_ids()[:-1]).long().to(self.device) if mirrored else None
         )
 
+    def _windows(self, length: int, window: int) -> list[Span]:
+        if length <= window or not (self.inference.sliding or self.settings.tiled):
+            return [(0, length)]
+        if self.inference.sliding:
+            starts = [*range(0, length - window, 2 * window // 3), length - window]
+        else:
+            starts = np.linspace(0, length - window, -(-length // window)).astype(int).tolist()
+        return [(start, start + window) for start in starts]
+
     def _view(self, image: Tensor, window: tuple[Span, Span]) -> View:
         with autocast(self.device, self.inference.precision):
             logits, class_logits = self.model(image[None]).last()
         height, width = (side + -side % PADDING_MULTIPLE for side in image.shape[1:])
-        return View(logits[0].float(), class_logits[0].float(), (height, width), window)
+        return View(
+            logits[0].float(), None if class_logits is None else class_logits[0].float(), (height, width), window
+        )
 
     def confusions(self, split: Split, processes: Processes, shifts: Sequence[np.ndarray | None]) -> list[Confusion]:
         """Of the whole split at the masks' own size, in every process. No image is scored twice."""
@@ -143,12 +151,6 @@ class Predictor:
             for total, part in zip(merged, confusions):
                 total.merge(part)
         return merged
-
-
-def _windows(length: int, window: int) -> list[Span]:
-    if length <= window:
-        return [(0, length)]
-    return [(start, start + window) for start in [*range(0, length - window, 2 * window // 3), length - window]]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Presets, and the order in which settings apply: the preset, then a TOML file, then flags."""
+"""The order in which settings apply: the preset, then a TOML file, then flags."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -12,55 +12,13 @@ from ltss_data.benchmarks import benchmark_names, load_benchmark
 from ltss_data.config_files import convert, read_toml
 from ltss_data.counts import ClassCounts
 from ltss_data.errors import InputError, some, unknown
-from ltss_data.progress import log
 from ltss_data.run import RESUMABLE
-from ltss_train.methods import METHODS, parse_method_names
+from ltss_train.methods import METHODS, parse_method_names, require_fit
+from ltss_train.models import parse_model_name
+from ltss_train.models.vit import is_vit
+from ltss_train.recipes import PRESETS, preset_settings
 from ltss_train.settings import Settings
 
-_SMALL = {
-    "backbone": "resnet18.a1_in1k",
-    "frozen_norm": False,
-    "width": 128,
-    "heads": 4,
-    "encoder_layers": 2,
-    "encoder_ffn": 256,
-    "decoder_layers": 3,
-    "decoder_ffn": 512,
-    "queries": 50,
-    "size": 192,
-    "max_size": 768,
-    "scales": (1.0, 1.0),
-    "colour_jitter": False,
-    "points": 2048,
-    "steps": 2200,
-    "epochs": None,
-    "batch_size": 4,
-    "lr": 6e-4,
-    "backbone_lr_factor": 1.0,
-    "warmup_steps": 50,
-    "save_every": 250,
-}
-_TINY = _SMALL | {
-    "backbone": "test_resnet",
-    "backbone_weights": "none",
-    "width": 64,
-    "encoder_layers": 1,
-    "encoder_ffn": 128,
-    "decoder_ffn": 128,
-    "queries": 24,
-    "size": 96,
-    "max_size": 384,
-    "points": 512,
-    "steps": 1500,
-    "lr": 2e-3,
-    "eval_every": 0,
-}
-PRESETS: dict[str, dict[str, Any]] = {
-    "standard": {},
-    "paper": {"ignored_as_negative": True},
-    "small": _SMALL,
-    "tiny": _TINY,
-}
 # timm's own default for these names is other weights than the recipe's.
 _RECIPE_WEIGHTS = {
     "resnet50": "resnet50.tv_in1k",
@@ -74,13 +32,24 @@ def read_config(config: str | Path | None) -> dict[str, Any]:
     """A TOML file, or the published settings of a benchmark. Keys may be spelt like flags."""
     if config is None:
         return {}
-    if not Path(config).exists() and str(config) in benchmark_names():
+    if not Path(config).is_file() and str(config) in benchmark_names():
         return load_benchmark(str(config)).training
-    values = read_toml(Path(config))
-    return {
-        key.replace("_", "-") if key.replace("_", "-") in METHODS else key.replace("-", "_"): value
-        for key, value in values.items()
-    }
+    return {setting_name(key): value for key, value in read_toml(Path(config)).items()}
+
+
+def setting_name(key: str) -> str:
+    """Methods have hyphens and settings underscores, however they were typed."""
+    hyphenated = key.lower().replace("_", "-")
+    return hyphenated if hyphenated in METHODS else hyphenated.replace("-", "_")
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """{"fm.t": 0} → {"fm": {"t": 0}}"""
+    layer: dict[str, Any] = {}
+    for key, value in settings.items():
+        method, _, name = key.rpartition(".")
+        (layer.setdefault(setting_name(method), {}) if method else layer)[setting_name(name)] = value
+    return layer
 
 
 def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
@@ -98,7 +67,15 @@ def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[st
                 chosen[key] = (value, value) if key == "crop" and isinstance(value, int) else value
             else:
                 raise unknown("setting", key, sorted({*Settings.__struct_fields__, "method", *METHODS} - {"methods"}))
+    if "model" in chosen:
+        chosen["model"] = parse_model_name(chosen["model"])
     return chosen, options
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """One layer that says the same."""
+    chosen, options = _merge(layers)
+    return chosen | options
 
 
 def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
@@ -119,34 +96,42 @@ def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str,
     return settings
 
 
-def resolve_settings(counts: ClassCounts, default_preset: str, *layers: Mapping[str, Any]) -> Settings:
-    """A layer holds settings, `method`, and a table of settings under any method's name."""
+def stated_settings(default_preset: str, *layers: Mapping[str, Any]) -> Settings:
+    """All that needs no data. A layer holds settings, `method`, and a table of settings under any method's name."""
     chosen, options = _merge(layers)
     if "steps" in chosen or "epochs" in chosen:
         chosen = {"steps": 0, "epochs": None} | chosen
-    names = parse_method_names(chosen.pop("method", "baseline"))
-    for name in options.keys() - names:
-        log.warning(f"The settings of {name} have no effect, as it is not among the methods.")
+    names, model = parse_method_names(chosen.pop("method", "baseline")), chosen.get("model", "mask2former")
+    require_fit(model, names)
     preset = chosen.setdefault("preset", default_preset)
     if not isinstance(preset, str) or preset not in PRESETS:
         raise unknown("preset", str(preset), PRESETS)
-
-    settings = convert(PRESETS[preset] | chosen, Settings, "Settings")
+    chosen["methods"] = {name: options.get(name, {}) for name in names}
+    settings = convert(preset_settings(preset, model) | chosen, Settings, "Settings")
     if preset in ("standard", "paper"):
-        settings = msgspec.structs.replace(settings, backbone=_RECIPE_WEIGHTS.get(settings.backbone, settings.backbone))
+        return msgspec.structs.replace(settings, backbone=_RECIPE_WEIGHTS.get(settings.backbone, settings.backbone))
+    return settings
+
+
+def resolve_settings(counts: ClassCounts, default_preset: str, *layers: Mapping[str, Any]) -> Settings:
+    settings, (chosen, _) = stated_settings(default_preset, *layers), _merge(layers)
     derived = {key: value for key, value in _derived(settings, counts).items() if key not in chosen}
     settings = msgspec.structs.replace(settings, **derived)
     steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)
     if not steps:
         raise InputError("Settings: `steps` must be at least 1.")
-    return msgspec.structs.replace(settings, steps=steps, methods={name: options.get(name, {}) for name in names})
+    return msgspec.structs.replace(settings, steps=steps)
 
 
 def _derived(settings: Settings, counts: ClassCounts) -> dict[str, Any]:
     """What follows from the backbone and the data, unless the user says otherwise."""
     derived: dict[str, Any] = {}
+    if is_vit(settings.backbone) and settings.preset == "small":  # a ResNet's rate would wipe out its features
+        derived |= {"backbone_lr_factor": 0.15, "layer_decay": 0.85}
     if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
-        derived |= {"frozen_norm": False, "backbone_lr_factor": 1.0}
+        derived |= {"frozen_norm": False, "backbone_lr_factor": 1.0, "layer_decay": 1.0, "backbone_warmup_steps": 0}
+    if settings.model == "rankseg" and len(counts.names) > 150:
+        derived["kept_classes"] = 150
     if settings.preset in ("standard", "paper"):
         derived |= {"drop_path": 0.3} if settings.backbone.startswith("swin") else {}
         derived |= _SWIN_LARGE if settings.backbone.startswith("swin_large") else {}

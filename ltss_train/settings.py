@@ -21,7 +21,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     backbone_weights: str = "pretrained"  # or "none", or a file
     init: str | None = None  # a run or a transformers checkpoint to start from
     frozen_norm: bool = True
+    sync_norm: bool = False  # batch-norm statistics over all GPUs
     drop_path: Share = 0.0
+    frozen_blocks: Whole = 0  # a ViT's first blocks, and with them its embeddings
     width: Annotated[int, msgspec.Meta(ge=32, multiple_of=32)] = 256
     heads: Count = 8
     encoder_layers: Count = 6
@@ -30,6 +32,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     decoder_ffn: Count = 2048
     queries: Count = 100
     head: Literal["linear", "objectness", "cosine", "scaled"] = "linear"
+    dropout: Share = 0.1  # in the heads that have any
+    query_groups: Count = 11
+    denoising_queries: Count = 100
+    label_noise: Share = 0.2
+    box_noise: Share = 0.4
+    kept_classes: Count = 50
 
     size: Annotated[int, msgspec.Meta(ge=32)] = 512  # the short side at inference, and at scale 1 in training
     max_size: Count = 2048  # the cap on the long side
@@ -37,24 +45,40 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     crop: tuple[Count, Count] = (512, 512)  # height and width
     colour_jitter: bool = True
     flip: bool = True
+    category_limit: Share = 1.0  # a crop is drawn again if one class has more of its labelled pixels than this
+    redraw_empty: bool = False  # and if it has no labelled pixel
+    tiled: bool = False  # inference in evenly spaced windows of the crop's size
 
     class_weight: NonNegative = 2.0
     mask_weight: NonNegative = 5.0
     dice_weight: NonNegative = 5.0
     no_object_weight: NonNegative = 0.1
-    points: Annotated[int, msgspec.Meta(ge=4)] = 12_544
+    box_weight: NonNegative = 5.0
+    giou_weight: NonNegative = 2.0
+    auxiliary_weight: NonNegative = 0.4
+    ranking_weight: NonNegative = 10.0
+    hardest_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # of the pixels; only their losses count
+    points: Whole = 12_544  # at which masks or pixels are scored; 0 is every pixel
+    focal_masks: bool = False  # focal loss in place of the masks' cross-entropy
+    focal_class_cost: bool = False
     ignored_as_negative: bool = False
     mask_normaliser: Literal["targets", "matches"] = "targets"
 
     steps: Whole = 0  # resolved from `epochs` if 0
     epochs: Positive | None = 120
     batch_size: Count = 16  # images per optimiser step, over all processes
+    optimiser: Literal["adamw", "sgd"] = "adamw"
     lr: Positive = 1e-4
     backbone_lr_factor: NonNegative = 0.1
+    layer_decay: Share = 1.0  # a ViT block's learning rate, as a share of the next one's
     weight_decay: NonNegative = 0.05
-    clip_norm: Positive = 0.01
+    decay_everything: bool = False  # norms and embeddings too
+    clip_norm: NonNegative = 0.01  # 0 is no clipping
     warmup_steps: Whole = 0
+    backbone_warmup_steps: Whole = 0  # if any, they follow the others, during which the backbone rests
     lr_power: NonNegative = 0.9
+    final_lr_factor: Share = 0.0
+    lr_drops: tuple[Share, ...] = ()  # shares of the run after which the learning rate falls to a tenth
 
     # These may change when a run is resumed.
     device: str = "auto"
@@ -70,6 +94,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise ValueError(f"`width` ({self.width}) must be a multiple of `heads` ({self.heads})")
         if self.crop[0] % 32 or self.crop[1] % 32:
             raise ValueError(f"the sides of `crop` {list(self.crop)} must be multiples of 32")
+        if 0 < self.points < 4:
+            raise ValueError("`points` must be at least 4, or 0 for every pixel")
         if not 0.1 <= self.scales[0] <= self.scales[1]:
             raise ValueError("`scales` must be the smallest scale, at least 0.1, and then the largest")
 
@@ -84,4 +110,19 @@ ARCHITECTURE = (
     "decoder_layers",
     "decoder_ffn",
     "queries",
+    "query_groups",
+    "kept_classes",
 )
+
+# Runs of format version 1 may lack these, so their defaults must never change.
+_OPTIONAL = """
+    sync_norm frozen_blocks dropout query_groups denoising_queries label_noise box_noise kept_classes category_limit
+    redraw_empty tiled box_weight giou_weight auxiliary_weight ranking_weight hardest_share focal_masks focal_class_cost
+    optimiser layer_decay decay_everything backbone_warmup_steps final_lr_factor lr_drops
+"""
+
+
+def stored_settings(settings: Settings) -> dict[str, Any]:
+    """An optional setting is left out at its default, so that one recipe always has one record."""
+    unset = {key for key in _OPTIONAL.split() if getattr(settings, key) == getattr(Settings(), key)}
+    return {key: value for key, value in msgspec.to_builtins(settings).items() if key not in unset}

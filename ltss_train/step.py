@@ -1,9 +1,11 @@
 """One optimiser step, the same whether its batch is whole, accumulated or spread over processes."""
 
 from contextlib import nullcontext
+from functools import reduce
 
 import numpy as np
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -11,11 +13,10 @@ from ltss_data.errors import InputError, is_out_of_memory
 from ltss_data.parallel import keep_freed_memory
 from ltss_data.progress import log
 from ltss_train.data.loader import Batch
-from ltss_train.losses.criterion import QueryCriterion
-from ltss_train.losses.matcher import TermWeights
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.targets import Totals
 from ltss_train.methods.base import Stages
+from ltss_train.models.hints import Hints
 from ltss_train.optimiser import build_optimiser, lr_factor
 from ltss_train.processes import Processes, autocast
 
@@ -26,15 +27,10 @@ class Learner:
     def __init__(self, model: nn.Module, stages: Stages, processes: Processes) -> None:
         self.settings = settings = stages.settings
         self.split, self.processes, self.device = stages.split, processes, processes.device
+        if settings.sync_norm and processes.count > 1 and self.device.type == "cuda":  # torch has it only there
+            model = convert_sync_batchnorm(model)
         self.model = model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.criterion = QueryCriterion(
-            stages.matcher,
-            stages.class_loss,
-            TermWeights(settings.class_weight, settings.mask_weight, settings.dice_weight),
-            settings.points,
-            settings.ignored_as_negative,
-            settings.mask_normaliser == "matches",
-        ).to(self.device)
+        self.criterion = stages.criterion().to(self.device)
         # These change outside the optimiser, so a step that is skipped or tried again must put them back.
         norms = (module for module in model.modules() if _tracks_statistics(module))
         self.running_state = [*self.criterion.buffers(), *(buffer for norm in norms for buffer in norm.buffers())]
@@ -48,8 +44,7 @@ class Learner:
 
     def totals(self, batch: Batch) -> Totals:
         own = self.criterion.totals(batch.targets, self.settings.queries)
-        summed = self.processes.sum(np.concatenate([[own.queries], own.targets, own.matches]))
-        return Totals(int(summed[0]), *np.split(summed[1:], 2))
+        return reduce(Totals.__add__, self.processes.gather(own))
 
     def step(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
         """This process's part of each loss term, and `skipped`: 1 if a non-finite value left everything as it was.
@@ -61,11 +56,10 @@ class Learner:
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
         skipped = ~norm.isfinite()
         for group in self.optimiser.param_groups:
-            group["lr"] = group["base_lr"] * lr_factor(index, self.settings)
+            group["lr"] = group["base_lr"] * lr_factor(index, self.settings, group["rests"])
         # As with GradScaler, the fused optimiser divides by `grad_scale` and does nothing if `found_inf` is 1.
-        vars(self.optimiser).update(
-            grad_scale=((norm + 1e-6) / self.settings.clip_norm).clamp(min=1), found_inf=skipped.float()
-        )
+        excess = (norm + 1e-6) / (self.settings.clip_norm or torch.inf)
+        vars(self.optimiser).update(grad_scale=excess.clamp(min=1), found_inf=skipped.float())
         self.optimiser.step()
         self.criterion.class_loss.advance(totals, self.predictions)
         for buffer, old in zip(self.running_state, before):
@@ -101,13 +95,14 @@ class Learner:
             part = slice(start, start + self.micro_batch)
             more_follow = part.stop < len(batch.images) and isinstance(self.replica, DistributedDataParallel)
             with self.replica.no_sync() if more_follow else nullcontext():  # type: ignore[operator]
+                targets, noise = batch.targets[part].to(self.device), Noise(batch.seeds[part], self.device)
+                hints = Hints(targets, totals.slots, noise, index / self.settings.steps)
                 with autocast(self.device, self.settings.precision):
-                    output = self.replica(batch.images[part].to(self.device, non_blocking=True))
-                noise = Noise(batch.seeds[part], self.device)
-                terms = self.criterion(output, batch.targets[part].to(self.device), totals, noise)
+                    output = self.replica(batch.images[part].to(self.device, non_blocking=True), hints)
+                terms = self.criterion(output, targets, totals, noise)
                 loss = torch.stack(list(terms.values())).sum()
                 (loss * self.processes.count).backward()  # the processes' gradients are averaged
-            self.predictions = len(output.class_logits)
+            self.predictions = output.predictions
             sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
         return sums
 

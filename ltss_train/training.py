@@ -21,18 +21,19 @@ from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import empty_model, load_checkpoint, settings_of
 from ltss_train.journal import Progress
 from ltss_train.loop import fit
-from ltss_train.methods import build_stages, parse_method_names
+from ltss_train.methods import METHODS, build_stages, parse_method_names
 from ltss_train.methods.base import Stages, no_effect
 from ltss_train.models import build_model
 from ltss_train.presets import read_config, resolve_settings, resumed_settings
 from ltss_train.processes import Processes
-from ltss_train.settings import Settings
+from ltss_train.recipes import matters
+from ltss_train.settings import Settings, stored_settings
 from ltss_train.step import Learner
 from ltss_train.warm_start import inherited_settings, load_initial_weights
 
 
 def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | None = None, **settings: Any) -> Stages:
-    """The resolved settings and the stages of a run, without building a model. Raises if it could not train."""
+    """The resolved settings and the stages of a run, without loading any weights. Raises if it could not train."""
     data = as_dataset(dataset).split(split)
     layers = [read_config(config), settings]
     given = layers[0] | layers[1]
@@ -41,21 +42,25 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     layers.insert(0, inherited_settings(init and str(init), parse_method_names(given.get("method", ""))))
     if "method" in layers[0]:
         layers.append({"method": layers[0]["method"]})
-    device = str(given.get("device", "auto"))
-    default_preset = (
-        "standard" if device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()) else "small"
-    )
     if not len(data.counts.classes):
         raise InputError(f"{data.origin}: no mask holds a class, so there is nothing to learn.")
-    stages = build_stages(data, resolve_settings(data.counts, default_preset, *layers))
+    stages = build_stages(data, resolve_settings(data.counts, default_preset(given), *layers))
     per_image = np.diff(data.counts.offsets)
-    if per_image.max() > stages.settings.queries:
+    if not stages.per_pixel and per_image.max() > stages.settings.queries:
         raise InputError(
             f"{data.origin}: image {data.ids[per_image.argmax()]} has {per_image.max()} classes, and the model only "
             f"{stages.settings.queries} queries. Pass --set queries={per_image.max()} or more."
         )
-    _note_idle_settings(stages.settings, given)
+    with torch.device("meta"):  # it takes no memory, and shows whether the backbone fits the model
+        empty_model(stages.settings, len(data.classes))
+    is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
+    _note_idle_settings(stages.settings, settings if is_benchmark else given)
     return stages
+
+
+def default_preset(given: dict[str, Any]) -> str:
+    device = str(given.get("device", "auto"))
+    return "standard" if device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()) else "small"
 
 
 def train(
@@ -78,10 +83,11 @@ def train(
         model = _first_model(stages)
         created = None
         if processes.is_first:
-            name = "-".join([dataset.name, *(stages.settings.methods or ["baseline"])])
+            model_name = [stages.settings.model] * (stages.settings.model != "mask2former")
+            name = "-".join([dataset.name, *model_name, *(stages.settings.methods or ["baseline"])])
             folder = Path(out) if out else (workspace or Workspace()).new_path("runs", name)
             dataset.refuse_output(folder)
-            created = Run.create(folder, dataset, split, msgspec.to_builtins(stages.settings))
+            created = Run.create(folder, dataset, split, stored_settings(stages.settings))
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
     if on_start and processes.is_first:
@@ -116,7 +122,7 @@ def resume(
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
         if processes.is_first:
             write_json(
-                run.folder / RECORD_FILE, msgspec.structs.replace(run.record, settings=msgspec.to_builtins(settings))
+                run.folder / RECORD_FILE, msgspec.structs.replace(run.record, settings=stored_settings(settings))
             )
         log.info(f"Resuming at step {progress.step:,} of {settings.steps:,}.")
         fit(run, learner, stages, progress, val)
@@ -134,6 +140,12 @@ def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
         "no_object_weight": ("seesaw" in settings.methods, "seesaw does not weigh no-object"),
         "mask_normaliser": ("fm" not in settings.methods, "without fm, matches and targets are as many"),
     }
+    idle |= {name: (name not in settings.methods, "it is not among the methods") for name in METHODS}
+    idle |= {
+        key: (True, f"{settings.model} on {settings.backbone} does not use it")
+        for key in given
+        if not matters(key, settings)
+    }
     for key, (is_idle, reason) in idle.items():
         if is_idle and key in given:
             no_effect(f"`{key}`", reason)
@@ -147,6 +159,8 @@ def _checked_splits(dataset: Dataset, split: str, stages: Stages, processes: Pro
         raise InputError(
             f"--batch-size {settings.batch_size} is over all {processes.count} processes, and each needs an image."
         )
+    if settings.sync_norm and processes.device.type == "cuda" and settings.batch_size % processes.count:
+        raise InputError(f"With `sync_norm`, --batch-size must be a multiple of the {processes.count} processes.")
     methods = ", ".join(settings.methods) or "baseline"
     log.info(
         f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "

@@ -11,7 +11,9 @@ from ltss_data.run import RECORD_FILE, RESUMABLE, Run
 from ltss_train.checkpoints import read_tensors, settings_of
 from ltss_train.interop.checkpoint import Pretrained
 from ltss_train.interop.configs import our_architecture
-from ltss_train.methods import METHODS
+from ltss_train.methods import METHODS, require_fit
+from ltss_train.models.vit import is_vit
+from ltss_train.recipes import matters
 from ltss_train.settings import ARCHITECTURE, Settings
 
 
@@ -31,9 +33,11 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
     run = Run.open(init)
     first = settings_of(run)
     if not second_stage:
-        return {key: getattr(first, key) for key in ARCHITECTURE}
+        sized = ("crop",) if is_vit(first.backbone) else ()  # it shapes the position embedding
+        return {key: getattr(first, key) for key in (*ARCHITECTURE, *sized) if matters(key, first)}
     if not run.is_finished:
         raise InputError(f"{init} is not finished. Continue it with `ltss train --resume {init}` first.")
+    require_fit(first.model, methods)
     if METHODS[second_stage].head and first.head not in ("linear", "scaled"):
         raise InputError(f"{second_stage} rescales a linear class head, and {init} has the {first.head} head. Use crt.")
     own = {"methods", "init", "epochs", "seed", "head", *RESUMABLE}
@@ -46,9 +50,11 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
 
 
 def load_initial_weights(model: nn.Module, settings: Settings, names: list[str]) -> None:
-    """The class head is kept only if the classes and its form are the same."""
+    """What belongs to the classes, named class_…, is kept only if they and the head's form are the same."""
     init = str(settings.init)
     run = Run.open(init) if is_run(init) else None
+    if not run and settings.model != "mask2former":
+        raise InputError(f"{init} is a Mask2Former, so it cannot start {settings.model}. Leave --model out.")
     same_classes = names == (run.record.classes.names if run else Pretrained(init).class_names())
     head = settings_of(run).head if run else "linear"
     keeps_head = same_classes and (head == settings.head or (head, settings.head) == ("linear", "scaled"))
@@ -56,9 +62,7 @@ def load_initial_weights(model: nn.Module, settings: Settings, names: list[str])
         raise InputError(f"{init} has other classes than this data, so its class head cannot be rescaled.")
     if not keeps_head:
         log.info(f"Starting from {init}, with a new class head.")
-    state = {
-        key: tensor for key, tensor in model.state_dict().items() if keeps_head or not key.startswith("class_head.")
-    }
+    state = {key: tensor for key, tensor in model.state_dict().items() if keeps_head or not key.startswith("class_")}
     if head != "scaled":
         state.pop("class_head.scale", None)
     if run is None:

@@ -78,3 +78,15 @@ def plain_gini(weights):
     """The mean absolute difference over twice the mean."""
     weights = np.asarray(weights, float)
     return np.abs(weights[:, None] - weights).mean() / (2 * weights.mean())
+
+
+def first_batch(stages):
+    """A new learner on the CPU, and the batch of its first step."""
+    from ltss_train.data.loader import Batches
+    from ltss_train.processes import Processes
+    from ltss_train.step import Learner
+    from ltss_train.training import _first_model
+
+    processes = Processes.join("cpu")
+    batches = Batches(stages.split, stages.settings, stages.pastes).load(stages.sampler, 0, processes, 0)
+    return Learner(_first_model(stages), stages, processes), next(batches)

@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -12,10 +13,11 @@ import torch.nn.functional as F
 from PIL import Image
 
 from helpers import TINY, ltss, refusal, text_of
-from ltss_data import Confusion, Evaluation
+from ltss_data import Confusion, Evaluation, Workspace
 from ltss_train import Inference, Predictor, train
 from ltss_train.calibration import choose, cross_fit
 from ltss_train.data.augment import resized_shape
+from ltss_train.models.outputs import PixelOutput
 
 
 @pytest.fixture
@@ -25,6 +27,19 @@ def run(trained):
 
 def enlarge(maps, size):
     return F.interpolate(maps[None], size, mode="bilinear")[0]
+
+
+def class_scores(output):
+    if isinstance(output, PixelOutput):
+        return F.interpolate(output.logits.movedim(3, 1), scale_factor=4, mode="bilinear")[0]
+    masks = F.interpolate(output.mask_logits(), scale_factor=4, mode="bilinear")[0].sigmoid()
+    return torch.einsum("qc,qhw->chw", output.class_logits[-1, 0].softmax(1)[:, :-1], masks)
+
+
+@pytest.fixture(scope="module")
+def per_pixel(scenes, tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("per-pixel"))
+    return train(scenes, workspace=workspace, model="semantic-fpn", steps=15, warmup_steps=0, **TINY)
 
 
 @torch.no_grad()
@@ -44,9 +59,7 @@ def plain_labels(predictor, picture):
                 for left in {*range(0, width - columns, 2 * columns // 3), width - columns}:
                     window = np.s_[..., top : top + rows, left : left + columns]
                     output = predictor.model.eval()(image[window][None])
-                    masks = output.mask_logits()[0]
-                    masks = enlarge(masks, (4 * masks.shape[1], 4 * masks.shape[2])).sigmoid()[:, :rows, :columns]
-                    scores[window] += torch.einsum("qc,qhw->chw", output.class_logits[-1, 0].softmax(1)[:, :-1], masks)
+                    scores[window] += class_scores(output)[:, :rows, :columns]
                     cover[window] += 1
             scores = enlarge(scores / cover, picture.size[::-1])
             total += scores.flip(2)[predictor.classes.flipped_ids()[:-1].tolist()] if mirrored else scores
@@ -57,8 +70,9 @@ def plain_labels(predictor, picture):
 @pytest.mark.parametrize(
     "inference", [Inference(), Inference(flip=True), Inference(sliding=True, flip=True, scales=(0.75, 1.5))]
 )
-def test_tiled_inference_equals_the_recipe(scenes, trained, size, inference):
-    predictor = Predictor.load(trained, device="cpu", inference=inference)
+@pytest.mark.parametrize("kind", ["trained", "per_pixel"])
+def test_tiled_inference_equals_the_recipe(scenes, request, kind, size, inference):
+    predictor = Predictor.load(request.getfixturevalue(kind), device="cpu", inference=inference)
     predictor.classes.flip_pairs.append((1, 2))
     picture = Image.open(scenes / "images/val/val_0001.jpg").resize(size)
     labels = predictor(picture)
@@ -117,8 +131,16 @@ def test_calibration_is_saved_but_never_scored_where_it_was_tuned(scenes, run):
     assert ltss("predict", scenes / "images/val/val_0000.jpg", "--calibrated")["images"] == 1
 
 
-def test_a_shift_favours_the_shifted_class(scenes, trained):
-    predictor = Predictor.load(trained, device="cpu")
+def test_a_tiled_recipe_takes_evenly_spaced_windows(per_pixel):
+    predictor = Predictor.load(per_pixel, device="cpu")
+    predictor.settings = msgspec.structs.replace(predictor.settings, tiled=True)
+    assert predictor._windows(1200, 512) == [(0, 512), (344, 856), (688, 1200)]
+    assert predictor._windows(1024, 512) == [(0, 512), (512, 1024)] and predictor._windows(400, 512) == [(0, 400)]
+
+
+@pytest.mark.parametrize("kind", ["trained", "per_pixel"])
+def test_a_shift_favours_the_shifted_class(scenes, request, kind):
+    predictor = Predictor.load(request.getfixturevalue(kind), device="cpu")
     assert (replace(predictor, shift=30.0 * (np.arange(20) == 7))(scenes / "images/val/val_0000.jpg") == 7).all()
 
 

@@ -234,7 +234,10 @@ def calibrate(
     tune_on: Annotated[
         Literal["train", "val", "test"] | None, Option(help="A split held out for tuning. By default it cross-fits.")
     ] = None,
-    level: Annotated[Literal["image", "pixel"], Option(help="Of the class prior.")] = "image",
+    level: Annotated[
+        Literal["image", "pixel"] | None,
+        Option(help="Of the class prior. By default image, or pixel for a per-pixel model."),
+    ] = None,
     device: flags.Device = "auto",
 ) -> None:
     """Tune a logit adjustment for the tail, and show what the frequent classes pay."""

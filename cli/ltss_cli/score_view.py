@@ -49,9 +49,10 @@ def show_scores(scores: dict[str, Any], per_class: bool = False) -> None:
 
 
 def show_comparison(comparison: dict[str, Any]) -> None:
-    """With the scores down the side, which fits a terminal."""
-    header, *rows = zip(*cells(comparison))
-    show_table(header, rows)
+    """With the scores down the side and two models at a time, which fits a terminal."""
+    for start in range(0, len(comparison["rows"]), 2):
+        header, *rows = zip(*cells(comparison | {"rows": comparison["rows"][start : start + 2]}))
+        show_table(header, rows)
     say(f"\n{caption(comparison)}")
     for row in comparison["rows"][1:]:
         movers = [

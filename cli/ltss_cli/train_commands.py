@@ -10,7 +10,7 @@ from typer import Option
 from ltss_cli.console import say, show_json, show_table, warnings_so_far
 from ltss_cli.flags import Input
 from ltss_cli.source import Source
-from ltss_data.errors import InputError, printable, some
+from ltss_data.errors import InputError, printable, some, unknown
 
 
 def _setting(help: str, panel: str = "Settings") -> Any:
@@ -32,7 +32,13 @@ def train(
         bool, Option("--resume", help="Continue the run named by the argument, --out or the workspace.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what the run would do.")] = False,
-    model: Annotated[str | None, _setting("The segmenter. By default mask2former.")] = None,
+    model: Annotated[
+        str | None,
+        _setting(
+            "mask2former (the default), maskformer, mask-dino, mp-former, group-detr, eomt; "
+            "per pixel: deeplabv3plus, semantic-fpn, pspnet, segmenter, rankseg."
+        ),
+    ] = None,
     backbone: Annotated[str | None, _setting("A timm model's name.")] = None,
     backbone_weights: Annotated[
         str | None, _setting("A local file, or none. By default timm's pretrained ones.")
@@ -74,13 +80,8 @@ def train(
     from ltss_data.run import RECORD_FILE
     from ltss_train import training
     from ltss_train.dry_run import describe
-    from ltss_train.settings import Settings
 
-    settings = _collect_settings(
-        flags | {"workers": source.workers}, ("method", *Settings.__struct_fields__), assignments or []
-    )
-    for key in settings.keys() & {"dataset", "split", "out", "config", "workspace", "on_start", "run"}:
-        raise InputError(f"Unknown setting '{key}'. --dry-run lists the settings.")
+    settings = collect_settings(flags | {"workers": source.workers}, assignments)
     named_run = next((own for own in (path, out) if own and (Path(own) / RECORD_FILE).is_file()), None)
     if resume and dry_run:
         raise InputError("--dry-run describes a new run, so it does not go with --resume.")
@@ -116,13 +117,18 @@ def train(
     return show_json(summary) if source.json else say(f"Run: {summary['run']}")
 
 
-def _collect_settings(flags: dict[str, Any], names: tuple[str, ...], assignments: list[str]) -> dict[str, Any]:
+def collect_settings(flags: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
+    from ltss_train.methods import METHODS
+    from ltss_train.presets import nested
+    from ltss_train.settings import Settings
+
+    names = ("method", *Settings.__struct_fields__)
     given = {
         name.replace("fm_", "fm."): value
         for name, value in flags.items()
         if value is not None and (name in names or name.startswith("fm_"))
     }
-    for assignment in assignments:
+    for assignment in assignments or ():
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, and '{assignment}' has no '='.")
@@ -130,10 +136,9 @@ def _collect_settings(flags: dict[str, Any], names: tuple[str, ...], assignments
             given[key.strip()] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             given[key.strip()] = text.strip()
-    settings: dict[str, Any] = {}
-    for key, value in given.items():
-        method, _, name = key.lower().rpartition(".")
-        (settings.setdefault(method.replace("_", "-"), {}) if method else settings)[name.replace("-", "_")] = value
+    settings = nested(given)
+    for key in settings.keys() - {*names, *METHODS}:
+        raise unknown("setting", key, sorted({*names, *METHODS} - {"methods"}))
     return settings
 
 
@@ -149,6 +154,15 @@ def _show_plan(plan: dict[str, Any]) -> None:
     half = (len(cells) + 1) // 2
     show_table(["Settings", ""], zip(cells[:half], [*cells[half:], ""]), text_columns=2)
     say(f"\n{plan['steps']:,} steps: {plan['epochs']:.1f} epochs of {plan['images']:,} images.")
+    columns = {"classes": "classes", "seen_baseline": "seen without\nthe method", "seen_method": "seen with it"}
+    if "queries" in settings:
+        _show_queries(plan)
+        columns["matched_method"] = "queries matched\nwith it"
+    rows = [[name, *(number(group[key], 0) for key in columns)] for name, group in plan["groups"].items()]
+    show_table(["Per class", *columns.values()], rows)
+
+
+def _show_queries(plan: dict[str, Any]) -> None:
     classes: dict[int, list[str]] = {}
     for name, queries in zip(plan["names"], plan["queries_per_class"]):
         classes.setdefault(queries, []).append(printable(name))
@@ -158,9 +172,6 @@ def _show_plan(plan: dict[str, Any]) -> None:
         text_columns=2,
     )
     say(
-        f"\nCopies would exceed the {settings['queries']} queries in {plan['share_short_of_queries']:.2%} of the "
-        "images, before cropping and pasting."
+        f"\nCopies would exceed the {plan['settings']['queries']} queries in {plan['share_short_of_queries']:.2%} of "
+        "the images, before cropping and pasting."
     )
-    keys = ("classes", "seen_baseline", "seen_method", "matched_method")
-    rows = [[name, *(number(group[key], 0) for key in keys)] for name, group in plan["groups"].items()]
-    show_table(["Per class", "classes", "seen without\nthe method", "seen with it", "queries matched\nwith it"], rows)

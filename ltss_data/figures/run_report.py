@@ -62,7 +62,7 @@ def _tail_rows(entry: Entry, scores: dict[str, Any]) -> list[dict[str, Any]]:
             for other in np.argsort(-taken)[:MISTAKES]
             if taken[other] > total / 200
         ]
-        exposure = [progress[key][label] if progress else None for key in ("seen", "matched")]
+        exposure = [progress[key][label] if any(progress.get(key, ())) else None for key in ("seen", "matched")]
         counts = [images[label], *exposure, scores["support"]["images"][label]]
         rows.append(
             {

@@ -11,6 +11,7 @@ from ltss_train.data.colour import jitter_colours
 from ltss_train.settings import Settings
 
 PAD_LEVEL = 128
+CROP_TRIES = 10
 
 
 class Crop(NamedTuple):
@@ -32,11 +33,15 @@ def resize_and_crop(
     right, bottom = min(columns.stop * across, picture.width), min(rows.stop * down, picture.height)
     box = columns.start * across, rows.start * down, right, bottom
     image = picture.resize((len(columns), len(rows)), Image.Resampling.BILINEAR, box)
+    return Crop(np.asarray(image), _labels_in(labels, shape, window))
+
+
+def _labels_in(labels: np.ndarray, shape: tuple[int, int], window: tuple[range, range]) -> np.ndarray:
     for axis, kept in enumerate(window):  # PyTorch's "nearest", whose scale is a float32
         scale = np.float32(labels.shape[axis] / shape[axis])
         sources = (np.arange(kept.start, kept.stop, dtype=np.float32) * scale).astype(np.intp)
         labels = labels.take(sources, axis, mode="clip")
-    return Crop(np.asarray(image), labels)
+    return labels
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,7 @@ class Augmentation:
         smallest, largest = (round(10 * scale) for scale in settings.scales)
         short_side = int(rng.integers(smallest, largest + 1)) * settings.size // 10
         shape = resized_shape(labels.shape, short_side, settings.max_size)
-        top, left = (int(rng.integers(max(0, side - crop) + 1)) for side, crop in zip(shape, settings.crop))
-        rows, columns = (range(at, at + min(side, crop)) for at, side, crop in zip((top, left), shape, settings.crop))
+        rows, columns = self.window(labels, shape, rng)
         image, labels = resize_and_crop(picture, labels, shape, (rows, columns))
         if settings.colour_jitter:
             image = jitter_colours(image, rng)
@@ -61,3 +65,16 @@ class Augmentation:
         crop.image[: len(rows), : len(columns)] = image
         crop.labels[: len(rows), : len(columns)] = labels
         return crop
+
+    def window(self, labels: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> tuple[range, range]:
+        """The first that the settings accept, or else the last one tried."""
+        sides, limit = list(zip(shape, self.settings.crop)), self.settings.category_limit
+        for _ in range(CROP_TRIES):
+            starts = [int(rng.integers(max(0, side - crop) + 1)) for side, crop in sides]
+            rows, columns = (range(at, at + min(pair)) for at, pair in zip(starts, sides))
+            if limit == 1 and not self.settings.redraw_empty:
+                break
+            pixels = np.bincount(_labels_in(labels, shape, (rows, columns)).ravel() - IGNORE)[1:]
+            if pixels.any() and (limit == 1 or pixels.max() < limit * pixels.sum()):
+                break
+        return rows, columns

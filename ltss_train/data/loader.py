@@ -19,6 +19,7 @@ from ltss_data.errors import InputError
 from ltss_train.data.augment import Augmentation, Crop
 from ltss_train.data.samplers import Sampler, image_stream
 from ltss_train.losses.targets import Targets, values_in
+from ltss_train.models import PIXEL_MODELS
 from ltss_train.processes import Processes
 from ltss_train.settings import Settings
 
@@ -54,7 +55,8 @@ class Batches(Dataset):
         for paste in self.pastes:
             pasted = Crop(crop.image.copy(), crop.labels.copy())
             paste(pasted, load, rng)
-            if np.count_nonzero(values_in(pasted.labels) >= 0) <= self.settings.queries:  # every target needs a query
+            targets = np.count_nonzero(values_in(pasted.labels) >= 0)
+            if targets <= self.settings.queries or self.settings.model in PIXEL_MODELS:  # each needs a query
                 crop = pasted
         return crop, int(rng.integers(2**62))
 

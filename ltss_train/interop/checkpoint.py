@@ -14,6 +14,7 @@ from ltss_data.run import Run
 from ltss_train.checkpoints import load_model, read_tensors, settings_of
 from ltss_train.interop.configs import their_config
 from ltss_train.interop.names import their_parts
+from ltss_train.models.vit import is_vit
 from ltss_train.settings import Settings
 
 
@@ -29,6 +30,8 @@ def write_transformers(model: Any, settings: Settings, names: list[str], out: Pa
             f"Only a Mask2Former with a linear class head can be exported, and this is a {settings.model} with the "
             f"{settings.head} head."
         )
+    if is_vit(settings.backbone):
+        raise InputError(f"transformers has no Mask2Former on a plain ViT, so {settings.backbone} cannot be exported.")
     network = model.backbone.network
     config = their_config(
         settings, names, [index % len(network.feature_info) for index in network.feature_info.out_indices]

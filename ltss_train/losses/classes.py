@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ltss_train.losses.noise import Noise
@@ -35,6 +34,10 @@ class ClassLoss(nn.Module):
     def per_query(self, logits: Tensor, labels: Tensor, noise: Noise) -> Tensor:
         return cross_entropy(logits, labels)
 
+    def per_pixel(self, logits: Tensor, labels: Tensor, totals: Totals, noise: Noise) -> Tensor:
+        """logits (B, P, C) and labels (B, P). A pixel is a query that always has an object."""
+        return self.per_query(logits[None], labels[None], noise)[0]
+
     def advance(self, totals: Totals, predictions: int) -> None:
         """Called after each optimiser step, for a loss that keeps counts."""
 
@@ -47,5 +50,5 @@ class ClassLoss(nn.Module):
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """(..., K) and (...) → (...)"""
-    return F.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none").view_as(labels)
+    """(..., K) and (...) → (...). Unlike torch's, it is fast whichever axis lies last in memory."""
+    return logits.logsumexp(-1) - logits.gather(-1, labels[..., None])[..., 0]

@@ -1,4 +1,4 @@
-"""The point-sampled mask losses of N matched pairs, at P points each."""
+"""The mask losses of N matched pairs, at P points each."""
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from ltss_train.ops.points_cpu import most_uncertain, truth_at
 
 OVERSAMPLING = 3
 UNCERTAIN_SHARE = 0.75
+FOCAL_ALPHA = 0.25
 
 
 def draws_for(points: int) -> int:
@@ -51,9 +52,22 @@ def sample_truth(
     return (shares * (labels == classes[:, None])).sum(0), (shares * (labels != IGNORE)).sum(0) / shares.sum(0)
 
 
-def mask_losses(logits: Tensor, truth: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-    """(N,) binary cross-entropy and dice loss. With `known` all ones these are Mask2Former's."""
-    cross_entropy = (known * F.softplus(logits) - logits * truth).sum(1) / known.sum(1).clamp(min=1)
+def focal_losses(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The sigmoid focal loss with γ = 2, were the truth 1, and were it 0."""
+    probabilities, if_negative = logits.sigmoid(), F.softplus(logits)
+    return (
+        FOCAL_ALPHA * (1 - probabilities).square() * (if_negative - logits),
+        (1 - FOCAL_ALPHA) * probabilities.square() * if_negative,
+    )
+
+
+def mask_losses(logits: Tensor, truth: Tensor, known: Tensor, focal: bool = False) -> tuple[Tensor, Tensor]:
+    """(N,) binary cross-entropy or focal loss, and dice loss. With `known` all ones these are the originals'."""
+    if focal:
+        if_positive, if_negative = focal_losses(logits)
+        losses = truth * if_positive + (known - truth) * if_negative
+    else:
+        losses = known * F.softplus(logits) - logits * truth
     probabilities = logits.sigmoid()
     dice = 1 - (2 * (probabilities * truth).sum(1) + 1) / ((probabilities * known).sum(1) + truth.sum(1) + 1)
-    return cross_entropy, dice
+    return losses.sum(1) / known.sum(1).clamp(min=1), dice

@@ -1,6 +1,6 @@
-"""The targets of a batch: one binary mask per class present, kept as label maps and never materialised."""
+"""The targets of a batch: one binary mask per class present, kept as label maps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -32,23 +32,65 @@ class Targets:
     def pin_memory(self) -> "Targets":
         return Targets(self.label_maps.pin_memory(), self.classes, self.has_ignored)
 
-    def padded_classes(self) -> Tensor:
-        """(B, T), T being the most targets in one image. The padding is IGNORE."""
-        padded = np.full((len(self.classes), max(map(len, self.classes))), IGNORE)
+    def padded_classes(self, slots: int | None = None) -> Tensor:
+        """(B, T), T being `slots` or else the most targets in one image. The padding is IGNORE."""
+        padded = np.full((len(self.classes), slots or max(map(len, self.classes))), IGNORE)
         for row, classes in zip(padded, self.classes):
             row[: len(classes)] = classes
         return torch.from_numpy(padded).to(self.label_maps.device, non_blocking=True)
 
+    def presence(self, classes: int) -> Tensor:
+        """(B, C)"""
+        return (self.padded_classes()[..., None] == torch.arange(classes, device=self.label_maps.device)).any(1)
+
+    def masks(self, slots: int | None = None) -> Tensor:
+        """(B, T, H, W); the padding's are empty."""
+        classes = self.padded_classes(slots).to(self.label_maps.dtype)
+        return self.label_maps[:, None] == classes.masked_fill(classes == IGNORE, IGNORE - 1)[..., None, None]
+
+    def boxes(self, slots: int | None = None) -> Tensor:
+        """(B, T, 4) tight around each whole mask: centre x, centre y, width and height, in shares of the image."""
+        masks = self.masks(slots).view(torch.uint8)
+        lines = masks.amax(2), masks.amax(3)
+        low = torch.stack([line.argmax(2) / line.shape[2] for line in lines], dim=2)
+        high = torch.stack([1 - line.flip(2).argmax(2) / line.shape[2] for line in lines], dim=2)
+        return torch.cat([(low + high) / 2, high - low], dim=2)
+
 
 def values_in(label_map: np.ndarray) -> np.ndarray:
-    codes, _ = grey_mask(label_map).histogram()
-    return np.sort(codes.astype(np.int32).astype(label_map.dtype)).astype(np.int64)
+    return np.sort(_histogram(label_map)[0])
+
+
+def _histogram(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    codes, pixels = grey_mask(label_map).histogram()
+    return codes.astype(np.int32).astype(label_map.dtype).astype(np.int64), pixels
 
 
 @dataclass(frozen=True)
 class Totals:
     """Of one optimiser step, over all its micro-batches and processes. Losses are divided by these."""
 
+    images: int
+    most_targets: int  # in one image
     queries: int
     targets: np.ndarray  # (C,)
     matches: np.ndarray  # (C,) queries matched to each class, in each prediction
+    pixels: np.ndarray  # (C,) counted for per-pixel models only
+
+    @classmethod
+    def of(cls, targets: Targets, classes: int, with_pixels: bool = False) -> "Totals":
+        seen, matches, pixels = np.zeros((3, classes), np.int64)
+        for own in targets.classes:
+            seen[own] += 1
+        for labels, counts in map(_histogram, targets.label_maps.cpu().numpy()) if with_pixels else ():
+            pixels[labels[labels != IGNORE]] += counts[labels != IGNORE]
+        return cls(len(targets.classes), max(map(len, targets.classes)), 0, seen, matches, pixels)
+
+    def __add__(self, other: "Totals") -> "Totals":
+        sums = {name: own + getattr(other, name) for name, own in vars(self).items()}
+        return replace(Totals(**sums), most_targets=max(self.most_targets, other.most_targets))
+
+    @property
+    def slots(self) -> int:
+        """The size of a group of guided queries."""
+        return max(1, self.most_targets)

@@ -21,6 +21,7 @@ from ltss_train.methods.ldam import Ldam
 from ltss_train.methods.rfs import RepeatFactorSampling
 from ltss_train.methods.seesaw import Seesaw
 from ltss_train.methods.x_paste import XPaste
+from ltss_train.models import PIXEL_MODELS, QUERY_MODELS
 from ltss_train.settings import Settings
 
 # They apply in this order.
@@ -59,6 +60,20 @@ def parse_method_names(text: object) -> list[str]:
     return ordered
 
 
+def require_fit(model: str, methods: list[str]) -> None:
+    for name in methods:
+        if model in PIXEL_MODELS and "matcher" in METHODS[name].changes:
+            raise InputError(
+                f"{name} changes how queries are matched to targets, and {model} classifies pixels: it has no queries "
+                f"to match. Choose a sampler, a paste or a class loss, or a model among {', '.join(QUERY_MODELS)}."
+            )
+        if model in ("segmenter", "rankseg") and METHODS[name].second_stage:
+            raise InputError(
+                f"{name} rebalances a linear classifier, and {model} has none: its class tokens pass through the "
+                "decoder. Use `ltss calibrate`."
+            )
+
+
 def build_stages(split: Split, settings: Settings) -> Stages:
     """Its settings hold every method's resolved values."""
     methods = {
@@ -66,6 +81,8 @@ def build_stages(split: Split, settings: Settings) -> Stages:
         for name, options in settings.methods.items()
     }
     head = next((method.head for method in methods.values() if method.head), settings.head)
+    if settings.model in PIXEL_MODELS and head == "objectness":  # every pixel has an object
+        head = "linear"
     resolved = {name: msgspec.to_builtins(method) for name, method in methods.items()}
     stages = Stages.baseline(split, replace(settings, methods=resolved, head=head))
     for method in methods.values():

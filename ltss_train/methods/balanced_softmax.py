@@ -18,7 +18,7 @@ class BalancedSoftmaxLoss(ClassLoss):
         self.keep_per_class("prior", tau * log_prior(sizes))
 
     def per_query(self, logits: Tensor, labels: Tensor, noise: Noise) -> Tensor:
-        return cross_entropy(logits + self.prior, labels)
+        return cross_entropy(logits + self.prior[: logits.shape[-1]], labels)
 
 
 class BalancedSoftmax(Method, frozen=True):
@@ -27,6 +27,4 @@ class BalancedSoftmax(Method, frozen=True):
     tau: NonNegative = 1.0
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = BalancedSoftmaxLoss(
-            stages.split.counts.weights(), self.tau, stages.settings.no_object_weight
-        )
+        stages.class_loss = BalancedSoftmaxLoss(stages.class_sizes(), self.tau, stages.settings.no_object_weight)

@@ -14,7 +14,10 @@ from ltss_data.progress import log
 from ltss_train.data.loader import Paste
 from ltss_train.data.samplers import RepeatSampler, Sampler
 from ltss_train.losses.classes import ClassLoss
+from ltss_train.losses.criterion import QueryCriterion, TermWeights
 from ltss_train.losses.matcher import Matcher
+from ltss_train.losses.pixels import PixelCriterion
+from ltss_train.models import PIXEL_MODELS
 from ltss_train.settings import Settings
 
 
@@ -27,6 +30,31 @@ class Stages:
     class_loss: ClassLoss
     pastes: list[Paste] = field(default_factory=list)
     prepare_model: Callable[[nn.Module], None] = lambda model: None  # once its first weights are loaded
+
+    @property
+    def per_pixel(self) -> bool:
+        return self.settings.model in PIXEL_MODELS
+
+    def class_sizes(self) -> np.ndarray:
+        """(C,) as the classifier meets the classes: in images for queries, and in pixel shares for pixels."""
+        return self.split.counts.weights("pixel" if self.per_pixel else "image")
+
+    def criterion(self) -> QueryCriterion | PixelCriterion:
+        own = self.settings
+        if self.per_pixel:
+            return PixelCriterion(
+                self.class_loss, own.points, own.hardest_share, own.auxiliary_weight, own.ranking_weight
+            )
+        return QueryCriterion(
+            self.matcher,
+            self.class_loss,
+            TermWeights(own.class_weight, own.mask_weight, own.dice_weight, own.box_weight, own.giou_weight),
+            own.points,
+            own.ignored_as_negative,
+            own.mask_normaliser == "matches",
+            own.focal_masks,
+            own.focal_class_cost,
+        )
 
     @classmethod
     def baseline(cls, split: Split, settings: Settings) -> "Stages":

@@ -34,7 +34,7 @@ class Equalisation(Method, frozen=True):
 
     def apply(self, stages: Stages) -> None:
         stages.class_loss = loss = EqualisationLoss(
-            stages.split.counts.weights(), self.probability, stages.settings.no_object_weight
+            stages.class_sizes(), self.probability, stages.settings.no_object_weight
         )
         if not len(loss.rare):
             no_effect("eql", "no present class is rare")

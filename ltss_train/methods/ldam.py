@@ -29,4 +29,4 @@ class Ldam(Method, frozen=True):
     max_margin: NonNegative = 0.5
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = LdamLoss(stages.split.counts.weights(), self.max_margin, stages.settings.no_object_weight)
+        stages.class_loss = LdamLoss(stages.class_sizes(), self.max_margin, stages.settings.no_object_weight)

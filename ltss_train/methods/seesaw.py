@@ -28,21 +28,27 @@ class SeesawLoss(ClassLoss):
         counts, is_object = self.label_counts(labels, totals), labels < self.classes
         classes, no_object = logits.float().split(self.classes, dim=-1)
         objectness = cross_entropy(torch.cat([no_object, classes.logsumexp(-1, keepdim=True)], -1), is_object.long())
-        own = labels.clamp(max=self.classes - 1)[..., None]
-        with torch.no_grad():
-            # The counts grow before each prediction's loss.
-            growth = torch.arange(1, len(logits) + 1, device=logits.device).view(-1, 1, 1, 1) * counts[:-1]
-            log_n = (self.matched + growth).clamp(min=1).log().expand_as(classes)
-            log_p = classes.log_softmax(-1)
-            mitigation = self.p * (log_n - log_n.gather(-1, own)).clamp(max=0)
-            compensation = self.q * (log_p - log_p.gather(-1, own).clamp(min=math.log(0.01))).clamp(min=0)
-        seesaw = cross_entropy(classes + mitigation + compensation, own[..., 0]) * is_object
+        # The counts grow before each prediction's loss.
+        growth = torch.arange(1, len(logits) + 1, device=logits.device).view(-1, 1, 1, 1) * counts[:-1]
+        seesaw = self.seesaw(classes, labels.clamp(max=self.classes - 1), self.matched + growth) * is_object
         if totals is None:
             self.matched += len(logits) * counts[:-1].long()
         return seesaw.sum() / counts[:-1].sum().clamp(min=1) + objectness.sum() / counts.sum()
 
+    def per_pixel(self, logits: Tensor, labels: Tensor, totals: Totals, noise: Noise) -> Tensor:
+        growth = torch.from_numpy(totals.pixels).to(logits.device, non_blocking=True)
+        return self.seesaw(logits, labels, self.matched + growth)
+
+    def seesaw(self, logits: Tensor, labels: Tensor, seen: Tensor) -> Tensor:
+        with torch.no_grad():
+            own, log_n, log_p = labels[..., None], seen.clamp(min=1).log().expand_as(logits), logits.log_softmax(-1)
+            mitigation = self.p * (log_n - log_n.gather(-1, own)).clamp(max=0)
+            compensation = self.q * (log_p - log_p.gather(-1, own).clamp(min=math.log(0.01))).clamp(min=0)
+        return cross_entropy(logits + mitigation + compensation, labels)
+
     def advance(self, totals: Totals, predictions: int) -> None:
-        self.matched += predictions * torch.from_numpy(totals.matches).to(self.matched.device, non_blocking=True)
+        growth = torch.from_numpy(predictions * totals.matches + totals.pixels)
+        self.matched += growth.to(self.matched.device, non_blocking=True)
 
 
 class Seesaw(Method, frozen=True):

@@ -44,3 +44,12 @@ HEADS: dict[str, type[nn.Linear]] = {
     "cosine": CosineHead,
     "scaled": ScaledHead,
 }
+
+
+def pixel_head(kind: str, width: int, classes: int, deviation: float) -> nn.Linear:
+    """A 1×1 classifier, for features that lie channels last."""
+    head = HEADS[kind](width, classes)
+    nn.init.normal_(head.weight, std=deviation)
+    if head.bias is not None:
+        nn.init.zeros_(head.bias)
+    return head

@@ -32,6 +32,11 @@ def map_of(tokens: Tensor, shape: tuple[int, ...]) -> Tensor:
     return tokens.unflatten(1, shape).permute(0, 3, 1, 2)
 
 
+def unfold_cells(tokens: Tensor, side: int) -> Tensor:
+    """(B, h, w, side·side·D) → a channels-last map (B, D, side·h, side·w)"""
+    return tokens.unflatten(3, (side, side, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2).movedim(3, 1)
+
+
 def resize(feature_map: Tensor, size: tuple[int, ...]) -> Tensor:
     return F.interpolate(feature_map, size, mode="bilinear", align_corners=False)
 
@@ -43,13 +48,23 @@ def xavier(layer: nn.Linear | nn.Conv2d, gain: float = 1, zero_bias: bool = True
     return layer
 
 
-def caffe_conv(inputs: int, outputs: int, kernel: int, bias: bool = True) -> nn.Conv2d:
+def caffe_conv(
+    inputs: int, outputs: int, kernel: int, bias: bool = True, dilation: int = 1, stride: int = 1
+) -> nn.Conv2d:
     """Weights from U(±√(3 / fan_in)), and a zero bias."""
-    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=bias)
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=dilation * (kernel // 2), dilation=dilation, bias=bias)
     nn.init.kaiming_uniform_(layer.weight, a=1)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def conv_block(
+    inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int | None = None, stride: int = 1
+) -> nn.Sequential:
+    """Convolution, batch norm or a norm over `groups`, and ReLU."""
+    norm = nn.GroupNorm(groups, outputs) if groups else nn.BatchNorm2d(outputs)
+    return nn.Sequential(caffe_conv(inputs, outputs, kernel, False, dilation, stride), norm, nn.ReLU(inplace=True))
 
 
 def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
@@ -60,33 +75,34 @@ def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
 class FeedForward(nn.Module):
     """Post-norm: LN(x + FFN(x))."""
 
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, dropout: float = 0) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(dropout)
         self.expand = xavier(nn.Linear(width, hidden), zero_bias=False)
         self.reduce = xavier(nn.Linear(hidden, width), zero_bias=False)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        hidden = self.expand(tokens.flatten(0, 1)).relu_()
-        return self.norm(tokens + self.reduce(hidden).view_as(tokens))
+        hidden = self.dropout(self.expand(tokens.flatten(0, 1)).relu_())
+        return self.norm(tokens + self.dropout(self.reduce(hidden)).view_as(tokens))
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None) -> Tensor:
+def attend(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor | None, dropout: float) -> Tensor:
     """With so few queries, the CPU's fused kernel takes longer to differentiate than three plain operations."""
     if not (query.is_cpu and query.requires_grad):
-        return F.scaled_dot_product_attention(query, key, value, allowed)
+        return F.scaled_dot_product_attention(query, key, value, allowed, dropout)
     scores = (query * query.shape[3] ** -0.5) @ key.transpose(2, 3)
     if allowed is not None:
         scores += torch.where(allowed, 0, -torch.inf).to(scores.dtype)
-    return scores.softmax(3) @ value
+    return F.dropout(scores.softmax(3), dropout) @ value
 
 
 class Attention(nn.Module):
     """Post-norm: LN(x + attention(x + positions, keys, values))."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, dropout: float = 0) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, dropout
         # The gain gives the three the bounds of one Xavier matrix of 3·width × width.
         self.query, self.key, self.value = (xavier(nn.Linear(width, width), gain=0.5**0.5) for _ in range(3))
         self.output = xavier(nn.Linear(width, width))
@@ -98,5 +114,10 @@ class Attention(nn.Module):
         """tokens (B, Q, D), keys and values (B, S, D), allowed (B or 1, Q, S)"""
         projected = self.query(tokens + positions), self.key(keys), self.value(values)
         query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in projected)
-        mixed = attend(query, key, value, None if allowed is None else allowed[:, None])
-        return self.norm(tokens + self.output(mixed.transpose(1, 2).flatten(2)))
+        dropout = self.dropout if self.training else 0
+        mixed = attend(query, key, value, None if allowed is None else allowed[:, None], dropout)
+        return self.norm(tokens + F.dropout(self.output(mixed.transpose(1, 2).flatten(2)), dropout))
+
+    def among(self, tokens: Tensor, positions: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """Self-attention."""
+        return self(tokens, positions, tokens + positions, tokens, allowed)

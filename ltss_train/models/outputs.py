@@ -11,13 +11,53 @@ class QueryOutput(NamedTuple):
     class_logits: Tensor  # (L, B, Q, C + 1), no-object last
     mask_embeddings: Tensor  # (L, B, Q, D)
     mask_features: Tensor  # (B, D, h, w)
+    earlier_features: tuple[Tensor, ...] = ()  # of the first L − 1 predictions, if each has its own
+    boxes: Tensor | None = None  # (L, B, Q, 4) as centre x, centre y, width and height, in shares of the image
+    groups: int = 1  # independent sets of queries, laid along L
+    guided: "QueryOutput | None" = None  # queries that were each told one target, in the order of `Hints.slots`
+
+    @property
+    def predictions(self) -> int:
+        return len(self.class_logits)
+
+    def features_by_layer(self) -> list[tuple[range, Tensor]]:
+        """The predictions that share mask features, with those features."""
+        own = [(range(layer, layer + 1), features) for layer, features in enumerate(self.earlier_features)]
+        return [*own, (range(len(own), self.predictions), self.mask_features)]
 
     def mask_logits(self, layer: int = -1) -> Tensor:
         """(B, Q, h, w)"""
-        return (self.mask_embeddings[layer] @ self.mask_features.flatten(2)).unflatten(2, self.mask_features.shape[2:])
+        features = next(own for layers, own in self.features_by_layer() if layer % self.predictions in layers)
+        return (self.mask_embeddings[layer] @ features.flatten(2)).unflatten(2, features.shape[2:])
 
     def last(self) -> tuple[Tensor, Tensor]:
         """For inference: the final mask logits (B, h, w, Q), and their class logits."""
         features = self.mask_features.permute(0, 2, 3, 1)
         logits = features.flatten(1, 2) @ self.mask_embeddings[-1].transpose(1, 2)
         return logits.unflatten(1, features.shape[1:3]), self.class_logits[-1]
+
+    def with_guided(self, count: int, first_layer: int = 0) -> "QueryOutput":
+        """Sets the first `count` queries apart as guided ones, which are supervised from `first_layer` on."""
+
+        def part(layers: slice, queries: slice) -> QueryOutput:
+            return self._replace(
+                class_logits=self.class_logits[layers, :, queries],
+                mask_embeddings=self.mask_embeddings[layers, :, queries],
+                boxes=None if self.boxes is None else self.boxes[layers, :, queries],
+            )
+
+        return part(slice(None), slice(count, None))._replace(guided=part(slice(first_layer, None), slice(count)))
+
+
+class PixelOutput(NamedTuple):
+    logits: Tensor  # (B, h, w, C)
+    auxiliary_logits: Tensor | None = None  # the same from an earlier stage, in training
+    presence_logits: Tensor | None = None  # (B, C) whether each class is in the image
+    kept: Tensor | None = None  # (B, C) the classes that its pixels choose among
+
+    @property
+    def predictions(self) -> int:
+        return 1
+
+    def last(self) -> tuple[Tensor, None]:
+        return self.logits, None

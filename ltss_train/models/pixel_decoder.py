@@ -6,7 +6,16 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from ltss_train.models.layers import FeedForward, caffe_conv, map_of, resize, sine_positions, tokens_of, xavier
+from ltss_train.models.layers import (
+    FeedForward,
+    caffe_conv,
+    conv_block,
+    map_of,
+    resize,
+    sine_positions,
+    tokens_of,
+    xavier,
+)
 from ltss_train.ops.deformable import Shapes, deformable_attention
 from ltss_train.settings import Settings
 
@@ -67,9 +76,7 @@ class PixelDecoder(nn.Module):
         self.level_vectors = nn.Parameter(torch.randn(LEVELS, width))
         self.layers = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
         self.lateral = nn.Sequential(caffe_conv(channels[0], width, 1, bias=False), nn.GroupNorm(32, width))
-        self.smooth = nn.Sequential(
-            caffe_conv(width, width, 3, bias=False), nn.GroupNorm(32, width), nn.ReLU(inplace=True)
-        )
+        self.smooth = conv_block(width, width, 3, groups=32)
         self.mask_projection = caffe_conv(width, width, 1)
 
     def forward(self, pyramid: list[Tensor]) -> tuple[Tensor, list[Tensor]]:

@@ -1,0 +1,34 @@
+"""What a model may know in training besides its images, and the queries that are guided by it.
+
+B images, G groups of n guided queries, Q ordinary queries.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ltss_data.classes import IGNORE
+from ltss_train.losses.noise import Noise
+from ltss_train.losses.targets import Targets
+
+
+class Hints(NamedTuple):
+    targets: Targets
+    slots: int  # n: the most targets in any image of the step. Slot i of a group is for the image's target i.
+    noise: Noise
+    progress: float  # the share of the run that is done
+
+
+def label_queries(hints: Hints, embedding: nn.Embedding, groups: int, noise: float) -> Tensor:
+    """(B, G·n, D): each target's label embedding, or with probability `noise` any label's. Unused slots are zero."""
+    labels = hints.targets.padded_classes(hints.slots).repeat(1, groups)
+    swap, choice = hints.noise.per_image(2, labels.shape[1]).unbind(1)
+    noised = torch.where(swap < noise, (choice * embedding.num_embeddings).long(), labels)
+    return embedding(noised.clamp(0, embedding.num_embeddings - 1)) * (labels != IGNORE)[..., None]
+
+
+def who_sees_whom(hints: Hints, groups: int, queries: int) -> Tensor:
+    """(1, G·n + Q, G·n + Q). Everyone sees the ordinary queries, and a guided one is seen only by its own group."""
+    group = (torch.arange(groups * hints.slots + queries, device=hints.noise.device) // hints.slots).clamp(max=groups)
+    return ((group == groups) | (group == group[:, None]))[None]

@@ -1,0 +1,92 @@
+"""Mask DINO (Li et al., 2023) for semantic segmentation: queries carry boxes, and learn to restore noised ones."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ltss_data.classes import IGNORE
+from ltss_train.models.backbone import pyramid_backbone
+from ltss_train.models.heads import HEADS
+from ltss_train.models.hints import Hints, label_queries, who_sees_whom
+from ltss_train.models.layers import Attention, FeedForward, mlp, sine_code, tokens_of
+from ltss_train.models.outputs import QueryOutput
+from ltss_train.models.pixel_decoder import LEVELS, POINTS, DeformableAttention, PixelDecoder
+from ltss_train.ops.deformable import Shapes
+from ltss_train.settings import Settings
+
+EDGE = 1e-5  # keeps the logit of a box's 0 or 1 finite
+
+
+class BoxDecoderLayer(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.self_attention = Attention(settings.width, settings.heads)
+        self.cross_attention = DeformableAttention(settings.width, settings.heads)
+        self.feed_forward = FeedForward(settings.width, settings.decoder_ffn)
+
+    def forward(
+        self, queries: Tensor, positions: Tensor, boxes: Tensor, memory: Tensor, shapes: Shapes, sees: Tensor | None
+    ) -> Tensor:
+        queries = self.self_attention.among(queries, positions, sees)
+        samples = self.cross_attention.heads * LEVELS * POINTS
+        centres, sizes = (half.repeat(1, 1, samples) for half in boxes.chunk(2, dim=2))
+        queries = self.cross_attention(queries, positions, memory, shapes, centres, sizes / (2 * POINTS))
+        return self.feed_forward(queries)
+
+
+class MaskDino(nn.Module):
+    def __init__(self, settings: Settings, classes: int) -> None:
+        super().__init__()
+        self.settings, width = settings, settings.width
+        self.backbone = pyramid_backbone(settings)
+        self.pixel_decoder = PixelDecoder(self.backbone.channels, settings)
+        self.query_content = nn.Embedding(settings.queries, width)
+        self.query_boxes = nn.Embedding(settings.queries, 4)  # as logits
+        self.class_embedding = nn.Embedding(classes, width)
+        self.position_head = mlp(2 * width, width, width)
+        self.layers = nn.ModuleList(BoxDecoderLayer(settings) for _ in range(settings.decoder_layers))
+        self.norm = nn.LayerNorm(width)
+        self.class_head = HEADS[settings.head](width, classes + 1)
+        self.mask_head = mlp(width, width, width, width)
+        self.box_head = mlp(width, width, width, 4)
+        for parameter in self.box_head[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
+        queries, boxes = (own.weight.expand(len(images), -1, -1) for own in (self.query_content, self.query_boxes))
+        if not (self.training and hints):
+            return self.decode(images, queries, boxes.sigmoid(), None)
+        groups = max(1, self.settings.denoising_queries // hints.slots)
+        guided = label_queries(hints, self.class_embedding, groups, self.settings.label_noise)
+        boxes = torch.cat([self.noised_boxes(hints, groups), boxes.sigmoid()], dim=1)
+        sees = who_sees_whom(hints, groups, queries.shape[1])
+        output = self.decode(images, torch.cat([guided, queries], dim=1), boxes, sees)
+        return output.with_guided(guided.shape[1], first_layer=1)
+
+    def noised_boxes(self, hints: Hints, groups: int) -> Tensor:
+        """(B, G·n, 4). An unused slot's logits are zero."""
+        boxes = hints.targets.boxes(hints.slots).repeat(1, groups, 1)
+        reach = self.settings.box_noise * torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], dim=2)
+        noised = (boxes + (2 * hints.noise.per_image(*boxes.shape[1:]) - 1) * reach).clamp(EDGE, 1 - EDGE)
+        used = hints.targets.padded_classes(hints.slots).repeat(1, groups) != IGNORE
+        return torch.where(used[..., None], noised, 0.5)
+
+    def decode(self, images: Tensor, queries: Tensor, boxes: Tensor, sees: Tensor | None) -> QueryOutput:
+        features, maps = self.pixel_decoder(self.backbone(images))
+        memory = torch.cat([tokens_of(level) for level in maps], dim=1)
+        shapes = tuple((level.shape[2], level.shape[3]) for level in maps)
+        states, supervised, reference = [queries], [boxes], boxes
+        for layer in self.layers:
+            codes = sine_code(2 * math.pi * reference[..., [1, 0, 2, 3]], queries.shape[2] // 2)
+            queries = layer(queries, self.position_head(codes), reference, memory, shapes, sees)
+            states.append(self.norm(queries))
+            # The loss reaches the previous layer's box through `boxes`, and no further: `reference` is detached.
+            supervised.append(self.moved(boxes, states[-1]))
+            boxes = self.moved(reference, queries)
+            reference = boxes.detach()
+        normed = self.norm(torch.stack(states))  # a second time, as the original does
+        return QueryOutput(self.class_head(normed), self.mask_head(normed), features, boxes=torch.stack(supervised))
+
+    def moved(self, boxes: Tensor, queries: Tensor) -> Tensor:
+        return (boxes.logit(EDGE) + self.box_head(queries)).sigmoid()

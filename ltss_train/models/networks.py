@@ -1,0 +1,55 @@
+"""timm networks, their weights and their input."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ltss_data.errors import InputError, unknown
+
+PADDING_MULTIPLE = 32
+
+
+def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any:
+    """`weights` is "pretrained", "none" or a local file. It never falls back on random weights."""
+    if not timm.is_model(name):
+        raise unknown("backbone", name, timm.list_models())
+    if weights not in ("pretrained", "none"):
+        if not Path(weights).is_file():
+            raise InputError(f"{weights}: no such file. --backbone-weights takes a timm checkpoint, or none.")
+        arguments["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
+    try:
+        return timm.create_model(name, pretrained=weights != "none", **arguments)
+    except Exception as error:  # the hub, the network and the loaders each have their own types
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+        if weights == "none" or isinstance(error, TypeError | AssertionError):  # it does not take these arguments
+            raise InputError(f"Backbone {name} cannot be built for this model ({cause}).\n{needs}") from error
+        source = (
+            f"The pretrained weights of {name} could not be fetched"
+            if weights == "pretrained"
+            else f"{weights} does not fit {name}"
+        )
+        raise InputError(
+            f"{source} ({cause}).\nPass --backbone-weights FILE with the model.safetensors of "
+            f"huggingface.co/timm/{name}, "
+            "or --backbone-weights none to start from random weights."
+        ) from error
+
+
+class Normalise(nn.Module):
+    """RGB in 0…255 → the network's input, padded right and bottom with 0 to a multiple of 32."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(config[name]).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        padding = 0, -images.shape[3] % PADDING_MULTIPLE, 0, -images.shape[2] % PADDING_MULTIPLE
+        return F.pad((images - self.mean) / self.std, padding).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,37 @@
+"""PSPNet (Zhao et al., 2017): pooling at four scales over a backbone at output stride 8."""
+
+import torch
+from torch import Tensor, nn
+
+from ltss_train.models.backbone import Pyramid
+from ltss_train.models.heads import pixel_head
+from ltss_train.models.hints import Hints
+from ltss_train.models.layers import caffe_conv, conv_block, resize
+from ltss_train.models.outputs import PixelOutput
+from ltss_train.settings import Settings
+
+
+class PspNet(nn.Module):
+    def __init__(self, settings: Settings, classes: int) -> None:
+        super().__init__()
+        self.backbone = Pyramid(settings, output_stride=8)
+        width, (*_, third, deep) = settings.width, self.backbone.channels
+        # One bin of one image has no statistics for a batch norm.
+        whole = nn.Sequential(nn.AdaptiveAvgPool2d(1), caffe_conv(deep, width, 1), nn.ReLU())
+        parts = (nn.Sequential(nn.AdaptiveAvgPool2d(bins), conv_block(deep, width, 1)) for bins in (2, 3, 6))
+        self.pools = nn.ModuleList([whole, *parts])
+        self.fuse = nn.Sequential(conv_block(deep + 4 * width, width, 3), nn.Dropout2d(settings.dropout))
+        self.class_head = pixel_head(settings.head, width, classes, 0.01)
+        self.auxiliary = nn.Sequential(conv_block(third, width // 2, 3), nn.Dropout2d(settings.dropout))
+        self.class_auxiliary_head = pixel_head(
+            "cosine" if settings.head == "cosine" else "linear", width // 2, classes, 0.01
+        )
+
+    def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
+        *_, third, deep = self.backbone(images)
+        pooled = [resize(pool(deep), deep.shape[2:]) for pool in self.pools]
+        features = torch.cat([deep, *pooled], dim=1).contiguous(memory_format=torch.channels_last)
+        logits = self.class_head(self.fuse(features).movedim(1, 3))
+        if not self.training:
+            return PixelOutput(logits)
+        return PixelOutput(logits, self.class_auxiliary_head(self.auxiliary(third).movedim(1, 3)))

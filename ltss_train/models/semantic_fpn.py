@@ -1,0 +1,37 @@
+"""Semantic FPN (Kirillov et al., 2019): every level of an FPN is brought to stride 4, and they are added up."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ltss_train.models.backbone import pyramid_backbone
+from ltss_train.models.heads import pixel_head
+from ltss_train.models.hints import Hints
+from ltss_train.models.layers import caffe_conv, conv_block
+from ltss_train.models.outputs import PixelOutput
+from ltss_train.settings import Settings
+
+
+def scale_head(width: int, doublings: int) -> nn.Sequential:
+    """The FPN's own 3×3, and then a block before each doubling, or one if there is none."""
+    head = nn.Sequential(caffe_conv(width, width, 3))
+    for index in range(max(1, doublings)):
+        head.append(conv_block(width // 2 if index else width, width // 2, 3, groups=min(32, width // 2)))
+        if doublings:
+            head.append(nn.Upsample(scale_factor=2, mode="bilinear"))
+    return head
+
+
+class SemanticFpn(nn.Module):
+    def __init__(self, settings: Settings, classes: int) -> None:
+        super().__init__()
+        self.backbone = pyramid_backbone(settings)
+        self.laterals = nn.ModuleList(caffe_conv(inputs, settings.width, 1) for inputs in self.backbone.channels)
+        self.scale_heads = nn.ModuleList(scale_head(settings.width, level) for level in range(len(self.laterals)))
+        self.class_head = pixel_head(settings.head, settings.width // 2, classes, 0.01)
+
+    def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
+        levels = [lateral(level) for lateral, level in zip(self.laterals, self.backbone(images))]
+        for index in reversed(range(len(levels) - 1)):
+            levels[index] = levels[index] + F.interpolate(levels[index + 1], scale_factor=2)
+        finest, *others = (head(level) for head, level in zip(self.scale_heads, levels))
+        return PixelOutput(self.class_head(sum(others, finest).movedim(1, 3)))

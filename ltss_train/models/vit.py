@@ -1,0 +1,81 @@
+"""timm's plain vision transformers as backbones."""
+
+import timm
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ltss_data.errors import InputError
+from ltss_train.models.layers import conv_block, map_of, unfold_cells
+from ltss_train.models.networks import Normalise, create_network
+from ltss_train.settings import Settings
+
+PATCH = 16  # weights of another patch size, such as DINOv2's 14, are resampled to it
+
+
+def is_vit(name: str) -> bool:
+    return timm.models.is_model_in_modules(name, ["vision_transformer", "deit"])
+
+
+class Vit(nn.Module):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        needs = f"{settings.model} needs a plain ViT, such as vit_small_patch14_reg4_dinov2.lvd142m."
+        if timm.is_model(settings.backbone) and not is_vit(settings.backbone):
+            raise InputError(needs)
+        network = create_network(
+            settings.backbone,
+            settings.backbone_weights,
+            needs,
+            patch_size=PATCH,
+            img_size=settings.crop,
+            dynamic_img_size=True,
+            num_classes=0,
+            global_pool="",
+            drop_path_rate=settings.drop_path,
+        )
+        self.network, self.normalise = network, Normalise(network.pretrained_cfg)
+        self.width, self.prefix = network.embed_dim, network.num_prefix_tokens
+        if settings.frozen_blocks > len(network.blocks):
+            raise InputError(f"`frozen_blocks` is too high: {settings.backbone} has {len(network.blocks)} blocks.")
+        for parameter, above in self.blocks_above().items():
+            parameter.requires_grad_(len(network.blocks) - above > settings.frozen_blocks)
+
+    def blocks_above(self) -> dict[nn.Parameter, int]:
+        """For each parameter. The embeddings count as part of the first block, and the final norm of the last."""
+        above = dict.fromkeys(self.parameters(), len(self.network.blocks) - 1)
+        above |= dict.fromkeys(self.network.norm.parameters(), 0)
+        for index, block in enumerate(reversed(self.network.blocks)):
+            above |= dict.fromkeys(block.parameters(), index)
+        return above
+
+    def embed(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+        """The first block's input (B, prefix + h·w, D), and the patch grid (h, w)."""
+        for block in self.network.blocks:  # the CPU's fused kernel takes twice as long as three plain operations
+            block.attn.fused_attn = not images.is_cpu
+        patches = self.network.patch_embed(self.normalise(images))
+        return self.network.norm_pre(self.network._pos_embed(patches)), patches.shape[1:3]
+
+    def patch_tokens(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+        """The final ones (B, h·w, D), and their grid."""
+        tokens, grid = self.embed(images)
+        return self.network.norm(self.network.blocks(tokens))[:, self.prefix :], grid
+
+
+class VitPyramid(nn.Module):
+    """Maps at strides 4 to 32 from a ViT's last tokens. The finest also gets detail straight from the image."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.vit = Vit(settings)
+        width = self.vit.width
+        self.channels = [width // 4, width // 2, width, width]
+        self.quarters, self.halves = nn.Linear(width, 4 * width), nn.Linear(width, 2 * width)
+        self.detail = nn.Sequential(
+            conv_block(3, 32, 3, groups=8, stride=2), conv_block(32, width // 4, 3, groups=4, stride=2)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        tokens, grid = self.vit.patch_tokens(images)
+        cells, own = tokens.unflatten(1, grid), map_of(tokens.contiguous(), grid)
+        finest = unfold_cells(self.quarters(cells), 4) + self.detail(self.vit.normalise(images))
+        return [finest, unfold_cells(self.halves(cells), 2), own, F.avg_pool2d(own, 2)]
