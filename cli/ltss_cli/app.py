@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ltss_cli import data_commands, demo, score_commands, subset_commands, train_commands
+from ltss_cli import data_commands, demo, score_commands, subset_commands, sweep_command, train_commands
 from ltss_cli.console import attached, say
 from ltss_cli.source import Source
 from ltss_data.errors import InputError, is_out_of_memory
@@ -96,6 +96,7 @@ register(
 )
 register(score_commands.calibrate)
 register(score_commands.compare)
+register(sweep_command.sweep, without=("split",))
 register(demo.demo)
 
 

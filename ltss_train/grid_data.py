@@ -1,0 +1,50 @@
+"""The datasets that a grid names: where they are, and the benchmarks that are built from them."""
+
+from pathlib import Path
+
+from ltss_data.benchmarks import benchmark_names, load_benchmark, shipped_manifest
+from ltss_data.dataset import Dataset
+from ltss_data.errors import InputError, some, unknown
+from ltss_data.formats.known import KNOWN
+from ltss_data.manifest import Subset
+from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.progress import log
+from ltss_data.subsets.build import build_subset
+from ltss_data.workspace import Workspace
+
+
+def source_name(name: str) -> str:
+    return load_benchmark(name).source if name in benchmark_names() else name
+
+
+def dataset_places(
+    grid: Path, names: list[str | None], default: DatasetLike | None, given: dict[str, DatasetLike]
+) -> dict[str | None, DatasetLike | None]:
+    """A name that is not given is a path from the grid's folder, or a shipped manifest, or else has no place."""
+    known = sorted({own for name in filter(None, names) for own in (name, source_name(name))})
+    for name in given.keys() - known:
+        raise unknown("dataset", name, known) if known else InputError(f"{grid} names no dataset, so drop {name}=.")
+    if None in names and default is None:
+        raise InputError(f"{grid} names no dataset. Give one after it.")
+    if None not in names and default is not None and len(names) > 1:
+        raise InputError(f"{grid} has several datasets: {some(names)}. Give each as --data NAME=FOLDER.")
+
+    def place(name: str | None) -> DatasetLike | None:
+        if name is None or (len(names) == 1 and default is not None):
+            return default
+        own = given.get(name) or given.get(source_name(name))
+        path = grid.parent / Path(name).expanduser()
+        return own or (path if path.exists() else shipped_manifest(name))
+
+    return {name: place(name) for name in names}
+
+
+def open_named(name: str | None, place: DatasetLike, out: Path, workspace: Workspace) -> Dataset:
+    """A benchmark that is a subset is built from its source, unless a manifest is given for it."""
+    dataset = as_dataset(place, workspace)
+    dataset.refuse_output(out)
+    if name and source_name(name) in KNOWN and dataset.base.format != source_name(name):
+        log.warning(f"{dataset.path} stands for {name}, but is read as {dataset.base.format}. Check --format.")
+    if name not in benchmark_names() or isinstance(dataset, Subset) or not load_benchmark(str(name)).target_gini:
+        return dataset
+    return Subset(out / f"{name}.json", build_subset(dataset, benchmark=name, match="published"), dataset)

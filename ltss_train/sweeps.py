@@ -1,0 +1,168 @@
+"""Running a grid: every run is trained, resumed or skipped, and then those of each dataset are compared."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ltss_data.benchmarks import benchmark_names
+from ltss_data.dataset import Dataset
+from ltss_data.errors import InputError
+from ltss_data.opening import DatasetLike
+from ltss_data.progress import log
+from ltss_data.run import RECORD_FILE, RESUMABLE, Run
+from ltss_data.scoring.comparison import Entry, compare
+from ltss_data.scoring.tables import export_comparison
+from ltss_data.workspace import Workspace, slug
+from ltss_train.checkpoints import settings_of
+from ltss_train.evaluation import current_scores
+from ltss_train.grid import Cell, grid_path, read_grid
+from ltss_train.grid_data import dataset_places, open_named, source_name
+from ltss_train.presets import merged, nested, read_config, stated_settings
+from ltss_train.processes import Processes
+from ltss_train.settings import Settings
+from ltss_train.training import default_preset, plan, resume, train
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    folder: Path
+    dataset: Dataset | None  # None while its place is not given
+    benchmark: str | None  # whose published settings lie beneath the grid's
+    given: dict[str, Any]
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.parent.name}/{self.folder.name}"
+
+    @property
+    def state(self) -> str:
+        if self.dataset is None:
+            return "no data"
+        if not (self.folder / RECORD_FILE).is_file():
+            return "new"
+        return "finished" if Run.open(self.folder).is_finished else "unfinished"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    jobs: list[Job]
+    missing: list[str]  # the datasets whose place is not given
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    comparisons: dict[str, dict[str, Any]]  # by dataset; as `ltss compare --json`, plus the "table" that was written
+    failures: dict[str, str]  # by run
+
+
+def plan_sweep(
+    grid: str | Path,
+    dataset: DatasetLike | None = None,
+    *,
+    data: Mapping[str, DatasetLike] | None = None,
+    out: str | Path | None = None,
+    only: str = "*",
+    workspace: Workspace | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Checks every run and trains none. `data` has the places of the grid's datasets; `settings` override its own."""
+    path, workspace = grid_path(grid), workspace or Workspace()
+    cells, out = read_grid(path), Path(out or workspace.root / "sweeps")
+    places = dataset_places(path, list(dict.fromkeys(cell.dataset for cell in cells)), dataset, dict(data or {}))
+    opened: dict[str | None, Dataset | None] = {}
+    jobs: list[Job] = []
+    with Processes.join(str((cells[0].settings | settings).get("device", "auto"))).first_goes_first():
+        for cell in cells:
+            place, seed = places[cell.dataset], settings.get("seed", cell.settings.get("seed", 0))
+            own = cell.dataset or (place.name if isinstance(place, Dataset) else str(place))
+            folder = out / slug(Path(own).name.removesuffix(".json")) / f"{cell.label}-seed{seed}"
+            if not fnmatchcase(f"{folder.parent.name}/{folder.name}", f"*{only}*"):
+                continue
+            if cell.dataset not in opened:
+                opened[cell.dataset] = open_named(cell.dataset, place, out, workspace) if place else None
+            try:
+                job = _job(cell, folder, opened[cell.dataset], settings)
+            except InputError as error:
+                raise InputError(f"{path}, run {folder.name}: {error}") from error
+            twins = (other for other in jobs if other.folder.parent == folder.parent and other.dataset is job.dataset)
+            if not any(_same_recipe(other.settings, job.settings) for other in twins):
+                jobs.append(replace(job, folder=_folder_of(job, {other.folder for other in jobs})))
+    if not jobs:
+        raise InputError(f"{path} has no run with '{only}' in its name. --dry-run lists them.")
+    return Sweep(
+        path.stem, jobs, list(dict.fromkeys(source_name(str(name)) for name, own in opened.items() if not own))
+    )
+
+
+def run_sweep(sweep: Sweep) -> SweepResult:
+    """A run that fails is reported, and the others go on."""
+    if sweep.missing:
+        raise InputError(f"Say where the data is: {' '.join(f'--data {name}=FOLDER' for name in sweep.missing)}")
+    jobs = [(job, job.dataset) for job in sweep.jobs if job.dataset]
+    processes = Processes.join(sweep.jobs[0].settings.device)
+    with processes.first_goes_first():
+        for dataset in {dataset for _, dataset in jobs}:
+            dataset.split("val").require_pictures()
+    entries: dict[Path, list[tuple[str, Entry]]] = {}
+    failures = {}
+    for number, (job, dataset) in enumerate(jobs, 1):
+        state = processes.gather(job.state)[0]
+        log.info(f"Run {number} of {len(jobs)}, {state}: {job.name}")
+        try:
+            if state == "new":
+                train(dataset, out=job.folder, config=job.benchmark, **job.given)
+            elif state == "unfinished":
+                resume(job.folder, dataset, **{key: job.given[key] for key in RESUMABLE if key in job.given})
+            run = Run.open(job.folder)
+            entry = Entry(job.folder.name, current_scores(run, dataset, job.settings.device), run)
+            entries.setdefault(job.folder.parent, []).append((job.label, entry))
+        except InputError as error:
+            failures[job.name] = str(error)
+            log.warning(f"{job.name} failed: {error}")
+    return SweepResult(
+        {folder.name: _compared(own, folder / sweep.name, processes) for folder, own in entries.items()}, failures
+    )
+
+
+def _compared(entries: list[tuple[str, Entry]], stem: Path, processes: Processes) -> dict[str, Any]:
+    comparison, labels = compare([entry for _, entry in entries]), {entry.label: label for label, entry in entries}
+    for row in comparison["rows"]:
+        row["label"] = labels[row["label"]]
+    for suffix in ("md", "json") if processes.is_first else ():
+        export_comparison(comparison, Path(f"{stem}.{suffix}"))
+    return comparison | {"table": f"{stem}.md"}
+
+
+def _job(cell: Cell, folder: Path, dataset: Dataset | None, overrides: dict[str, Any]) -> Job:
+    given = merged(nested(cell.settings), overrides)
+    benchmark = cell.dataset if cell.dataset in benchmark_names() else None
+    if dataset:
+        settings = plan(dataset, None, benchmark, **given).settings
+    else:
+        settings = stated_settings(default_preset(given), read_config(benchmark), given)
+    return Job(cell.label, folder, dataset, benchmark, given, settings)
+
+
+def _same_recipe(first: Settings, second: Settings) -> bool:
+    return msgspec.structs.replace(first, **{key: getattr(second, key) for key in RESUMABLE}) == second
+
+
+def _folder_of(job: Job, taken: set[Path]) -> Path:
+    """That of a run with the same settings and images, whichever grid made it. Or else one that is free."""
+    for record in sorted(job.folder.parent.glob(f"[!.]*/{RECORD_FILE}")) if job.dataset else ():
+        with suppress(InputError):
+            run = Run.open(record.parent)
+            same_recipe = _same_recipe(settings_of(run), job.settings)
+            if same_recipe and job.dataset and run.counts.fingerprint() == job.dataset.split().counts.fingerprint():
+                return run.folder
+    folders = (Path(f"{job.folder}-{number}") if number > 1 else job.folder for number in count(1))
+    return next(folder for folder in folders if folder not in taken and not folder.exists())
