@@ -59,7 +59,8 @@ def test_a_failed_run_does_not_stop_the_others(scenes):
 
 def test_a_grid_as_people_write_it(scenes):
     clean = 'model = ["mask-dino"]\nmethod = ["baseline", "fm,copy-paste"]\ncrop = [64, 96]\n[fm]\ns = [1.5, 3]'
-    typed = '\ufeff# Mine\r\nModels = "Mask DINO"\r\n\r\nMETHODS = ["Baseline", ["copy_paste", "FM"]]\r\nCrop = [64, 96]\r\n'
+    typed = '\ufeff# Mine\r\nModels = "Mask DINO"\r\n\r\n'
+    typed += 'METHODS = ["Baseline", ["copy_paste", "FM"]]\r\nCrop = [64, 96]\r\n'
     grids = write("clean.toml", QUICK + clean), write("typed.toml", typed + QUICK + "FM.S = [1.5, 3]")
     first, second = ([(job.name, job.settings) for job in plan_sweep(grid, scenes).jobs] for grid in grids)
     assert first == second and {settings.crop for _, settings in first} == {(64, 96)}
