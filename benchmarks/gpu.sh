@@ -10,5 +10,5 @@ export PYTHONPATH=.:cli
 for triton in 0 1; do
     echo "LTSS_TRITON=$triton"
     LTSS_TRITON=$triton "$python" -m pytest tests/test_cuda.py
-    LTSS_TRITON=$triton "$python" benchmarks/run.py step inference
+    LTSS_TRITON=$triton "$python" benchmarks/run.py step variants inference
 done

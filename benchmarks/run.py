@@ -14,6 +14,7 @@ BENCHMARKS = {
     "loading": "training",
     "step": "training",
     "small_step": "training",
+    "variants": "training",
     "inference": "training",
 }
 

@@ -1,4 +1,4 @@
-"""Loading, the training step and inference, beside plain Pillow and the `transformers` Mask2Former."""
+"""Loading, the training step and inference, beside plain Pillow and the models of `transformers`."""
 
 import copy
 import statistics
@@ -23,9 +23,10 @@ from ltss_train.losses.matcher import Matcher
 from ltss_train.models import build_model
 from ltss_train.processes import Processes, autocast
 from ltss_train.step import Learner
+from model_peers import their_eomt, their_maskformer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-WARM_UP, ROUNDS = (10, 30) if DEVICE == "cuda" else (2, 4)
+WARM_UP, ROUNDS = (10, 30) if DEVICE == "cuda" else (4, 5)
 
 
 def ccp(scratch):
@@ -85,8 +86,14 @@ def loading(scratch, count):
 
 
 def their_model(model, settings, classes, folder):
-    write_transformers(model, settings, list(map(str, range(classes))), folder)
-    return Mask2FormerForUniversalSegmentation.from_pretrained(folder).to(DEVICE, memory_format=torch.channels_last)
+    if settings.model == "maskformer":
+        theirs = their_maskformer(model, settings, classes, auxiliary=True)
+    elif settings.model == "eomt":
+        theirs = their_eomt(model, settings, classes)
+    else:
+        write_transformers(model, settings, list(map(str, range(classes))), folder)
+        theirs = Mask2FormerForUniversalSegmentation.from_pretrained(folder)
+    return theirs.to(DEVICE, memory_format=torch.channels_last)
 
 
 def steps_of(scratch, classes, compiled=False, **settings):
@@ -162,6 +169,16 @@ def step(scratch, count):
             compiled = steps_of(scratch, classes, compiled=True, preset="paper", frozen_norm=True, batch_size=batch)
             peer = min(peer, *in_turn(compiled[0]))
         report(f"Training step, {DEVICE}, {batch}×512×512, {classes} classes", peer, ours, note)
+
+
+def variants(scratch, count):
+    keep_freed_memory()
+    batch = 16 if DEVICE == "cuda" else 2
+    for model, backbone in (("maskformer", "resnet50"), ("eomt", "vit_small_patch14_reg4_dinov2")):
+        steps = steps_of(
+            scratch, 59, preset="paper", model=model, backbone=backbone, frozen_norm=True, batch_size=batch
+        )
+        report(f"Training step, {DEVICE}, {batch}×512×512, {model}, {backbone}", *in_turn(*steps[:2]))
 
 
 def small_step(scratch, count):

@@ -11,6 +11,7 @@ from ltss_train import Inference, Predictor, plan, resume, train
 from ltss_train.data.loader import Batches
 from ltss_train.losses.noise import Noise
 from ltss_train.methods import METHODS
+from ltss_train.models import MODELS, QUERY_MODELS
 from ltss_train.processes import Processes
 from ltss_train.step import Learner
 from ltss_train.training import _first_model
@@ -42,14 +43,23 @@ def test_the_paper_preset_under_mixed_precision(scenes, first_stage, method):
     assert run.is_finished and run.progress()["skipped"] == 0
 
 
-def test_cuda_gives_the_cpus_losses_and_gradients(scenes, exact_fp32, monkeypatch):
+@pytest.mark.parametrize("model", MODELS)
+def test_every_models_published_recipe(scenes, model):
+    run = train(scenes, model=model, steps=6, batch_size=4, **PAPER | {"frozen_norm": False, "eval_every": 6})
+    assert run.progress()["skipped"] == 0 and run.metrics()[-1]["miou"] is not None
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_cuda_gives_the_cpus_losses_and_gradients(scenes, exact_fp32, monkeypatch, model):
     uniform = Noise.uniform
 
     def drawn_on_the_cpu(self, rows, *shape):
         return uniform(Noise(range(len(rows)), torch.device("cpu")), rows, *shape).to(self.device)
 
     monkeypatch.setattr(Noise, "uniform", drawn_on_the_cpu)
-    stages = plan(scenes, method="fm", preset="tiny", precision="fp32", frozen_norm=True)
+    stages = plan(
+        scenes, model=model, method="fm" * (model in QUERY_MODELS), preset="tiny", precision="fp32", frozen_norm=True
+    )
     model, results = _first_model(stages), []
     for device in ("cpu", "cuda"):
         processes = Processes.join(device)

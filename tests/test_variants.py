@@ -28,7 +28,7 @@ from ltss_train.models.hints import Hints, label_queries, who_sees_whom
 from ltss_train.models.outputs import PixelOutput, QueryOutput
 from ltss_train.optimiser import build_optimiser, lr_factor
 from ltss_train.presets import stated_settings
-from peers import their_eomt, their_maskformer
+from model_peers import their_eomt, their_maskformer
 from test_mask2former import CLASSES, CPU, SMALL, batch
 
 ONE_EACH = Matcher(np.ones(CLASSES, int))

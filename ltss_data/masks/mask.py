@@ -40,7 +40,7 @@ def require_size(height: int, width: int) -> None:
 class Mask(NamedTuple):
     pixels: np.ndarray  # contiguous and little-endian: (H, W) integers, or (H, W, 3 or 4) uint8
     kind: Kind
-    palette: np.ndarray | None = None  # (256,) colours
+    palette: np.ndarray | None = None  # (256,) the code of each index
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes that occur, and the pixels of each."""
@@ -69,7 +69,7 @@ class Mask(NamedTuple):
 
     def _codes(self, values: np.ndarray) -> np.ndarray:
         if self.palette is not None:
-            values = values << 24 | self.palette[values]
+            return self.palette[values]
         return values | self.kind << 32 if self.kind else values
 
 
@@ -89,8 +89,9 @@ def unpack_colours(colours: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def pack_palette(rgb: bytes) -> np.ndarray:
-    return pack_colours(np.frombuffer(rgb[:768].ljust(768, b"\0"), np.uint8).reshape(256, 3))
+def palette_codes(rgb: bytes) -> np.ndarray:
+    colours = pack_colours(np.frombuffer(rgb[:768].ljust(768, b"\0"), np.uint8).reshape(256, 3))
+    return Kind.PALETTE << 32 | np.arange(256, dtype=np.int64) << 24 | colours
 
 
 @dataclass(frozen=True)

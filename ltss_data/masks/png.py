@@ -5,7 +5,7 @@ import struct
 import deflate
 import numpy as np
 
-from ltss_data.masks.mask import Kind, Mask, UnreadableError, pack_palette, require_size
+from ltss_data.masks.mask import Kind, Mask, UnreadableError, palette_codes, require_size
 from ltss_data.masks.unfilter import unfilter
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -49,7 +49,7 @@ def decode_png(data: bytes) -> Mask | None:
     elif bits == 16:
         rows = rows.view(">u2").astype("<u2")
     shape = (height, width, -1) if kind is Kind.COLOUR else (height, width)
-    return Mask(rows.reshape(shape), kind, pack_palette(palette) if kind is Kind.PALETTE else None)
+    return Mask(rows.reshape(shape), kind, palette_codes(palette) if kind is Kind.PALETTE else None)
 
 
 def _read_chunks(data: bytes) -> tuple[bytes, bytes, bytes]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ltss_data import files
-from ltss_data.masks.mask import MAX_PIXELS, Kind, Mask, UnreadableError, grey_mask, pack_palette, require_size
+from ltss_data.masks.mask import MAX_PIXELS, Kind, Mask, UnreadableError, grey_mask, palette_codes, require_size
 from ltss_data.masks.png import SIGNATURE, decode_png
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _from_pillow(image: "ImageFile.ImageFile") -> Mask:
     signed_bytes = image.mode == "L" and getattr(image, "tag_v2", {}).get(SAMPLE_FORMAT) == (2,)
     pixels = np.array(image.convert("RGBA") if image.mode == "LA" else image)
     if image.mode == "P":
-        return Mask(pixels, Kind.PALETTE, pack_palette(bytes(image.getpalette() or [])))
+        return Mask(pixels, Kind.PALETTE, palette_codes(bytes(image.getpalette() or [])))
     if image.mode in ("RGB", "RGBA", "LA"):
         return Mask(pixels, Kind.COLOUR)
     if image.mode == "F":

@@ -11,6 +11,7 @@ from ltss_data.scoring.confusion import Confusion
 
 Rule = Literal["union", "truth"]
 RESAMPLES = 1000
+BLOCK = 64  # resamples that are tallied in one vectorised pass
 FEW_IMAGES = 10  # a group whose median class is in fewer scored images than this has an unreliable interval
 
 
@@ -28,13 +29,13 @@ class Tallies:
         images, columns = len(confusion.images), confusion.columns()
         rng = np.random.default_rng(0)
         tallies = np.zeros((1 + resamples, 3, confusion.classes), np.int64)
-        for row, out in enumerate(tallies):
-            uses = (
-                np.bincount(rng.integers(images, size=images), minlength=images)
-                if row and images
-                else np.ones(images, int)
-            )
-            _tally(uses, *columns, out)
+        for start in range(0, len(tallies), BLOCK):
+            block = tallies[start : start + BLOCK]
+            uses, sums = np.ones((BLOCK, images), np.int32), np.zeros((3, confusion.classes, BLOCK), np.int64)
+            for row in range(start == 0, len(block) if images else 0):
+                uses[row] = np.bincount(rng.integers(images, size=images), minlength=images)
+            _tally(uses.T.copy(), *columns, sums)
+            block[:] = sums.transpose(2, 0, 1)[: len(block)]
         return cls(*tallies.transpose(1, 0, 2))
 
     def scored(self, rule: Rule) -> np.ndarray:
@@ -62,11 +63,14 @@ class Tallies:
 def _tally(
     uses: np.ndarray, images: np.ndarray, truth: np.ndarray, prediction: np.ndarray, pixels: np.ndarray, out: np.ndarray
 ) -> None:
+    """uses (images, BLOCK) → out (3, C, BLOCK)"""
     for entry in range(len(images)):
-        weighted = uses[images[entry]] * pixels[entry]
-        out[0, truth[entry]] += weighted * (truth[entry] == prediction[entry])
-        out[1, truth[entry]] += weighted
-        out[2, prediction[entry]] += weighted
+        own, count = uses[images[entry]], pixels[entry]
+        for kind, label in enumerate((truth[entry], truth[entry], prediction[entry])):
+            if kind or truth[entry] == prediction[entry]:
+                sums = out[kind, label]
+                for resample in range(BLOCK):
+                    sums[resample] += own[resample] * count
 
 
 def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
