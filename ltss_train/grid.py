@@ -12,11 +12,15 @@ from ltss_data.config_files import read_toml
 from ltss_data.errors import InputError
 from ltss_data.workspace import slug
 from ltss_train.methods import METHODS, parse_method_names
+from ltss_train.methods.base import no_effect
 from ltss_train.models import parse_model_name
-from ltss_train.presets import setting_name
+from ltss_train.presets import require_table, setting_name
+
+Axes = dict[str, list[Any]]  # the values of each setting
 
 MAX_RUNS = 2000
-_PLURALS = {f"{key}s": key for key in ("dataset", "model", "backbone", "method", "seed", "preset")} | {"run": "runs"}
+MAX_LABEL = 200  # file systems allow names of 255
+_PLURALS = {f"{key}s": key for key in ("dataset", "model", "backbone", "method", "seed", "preset")}
 _SEQUENCES = ("crop", "scales", "lr_drops")  # for these, several values are a list of lists
 
 
@@ -40,25 +44,34 @@ def grid_path(grid: str | Path) -> Path:
     return path
 
 
-def read_grid(path: Path) -> list[Cell]:
+def read_grid(path: Path, overrides: dict[str, Any] | None = None) -> list[Cell]:
     """The top level applies to every [[runs]] block. Without any, it is the one block."""
-    shared = {_PLURALS.get(key, key): value for key, value in read_toml(path).items()}
-    blocks = shared.pop("runs", [{}])
+    shared = read_toml(path)
+    blocks = shared.pop("runs", None) or shared.pop("run", None) or [{}]
     blocks = blocks if isinstance(blocks, list) else [blocks]
-    if not (blocks and all(isinstance(block, dict) for block in blocks)):
+    if not all(isinstance(block, dict) for block in blocks):
         raise InputError(f"{path}: write each block of runs under a line [[runs]].")
     cells: list[Cell] = []
+    stated: set[str] = set()
     try:
         for block in blocks:
-            cells += _cells(dict(_axes(shared)), dict(_axes(block)), MAX_RUNS - len(cells))
+            layers = [dict(_axes(table)) for table in (shared, block, overrides or {})]
+            cells += _cells(*layers, room=MAX_RUNS - len(cells))
+            stated.update(*layers)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    for key in sorted(stated.difference(*(cell.settings for cell in cells))):
+        if "." in key:
+            no_effect(f"`{key}`", "no run has that method")
     return cells
 
 
 def _axes(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
-    for key, value in table.items():
-        key = prefix + setting_name(_PLURALS.get(key.lower(), key))
+    for typed, value in table.items():
+        key = prefix + setting_name(_PLURALS.get(typed.lower(), typed))
+        require_table(key, value)
+        if typed.lower() == "seeds" and not isinstance(value, list):
+            raise InputError(f"`seeds = {value}` could be a count or one seed. List them, as in seeds = [0, 1, 2].")
         if isinstance(value, dict):
             yield from _axes(value, f"{key}.")
         elif not isinstance(value, list) or (key in _SEQUENCES and not any(isinstance(own, list) for own in value)):
@@ -69,29 +82,33 @@ def _axes(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[A
             raise InputError(f"`{key}` is an empty list, which leaves no run. Give it a value, or remove it.")
 
 
-def _cells(shared: dict[str, list[Any]], own: dict[str, list[Any]], room: int) -> Iterator[Cell]:
-    has_length = own.keys() & {"steps", "epochs"}
-    axes = {key: values for key, values in shared.items() if not (has_length and key in ("steps", "epochs"))} | own
+def _cells(shared: Axes, own: Axes, overrides: Axes, room: int) -> Iterator[Cell]:
+    axes: Axes = {}
+    for layer in (shared, own, overrides):
+        replaced = {"steps", "epochs"} if layer.keys() & {"steps", "epochs"} else set()
+        axes = {key: values for key, values in axes.items() if key not in replaced} | layer
     if math.prod(map(len, axes.values())) > room:
         raise InputError(f"it holds over {MAX_RUNS:,} runs. Split it into several files.")
     for values in product(*axes.values()):
         settings = dict(zip(axes, values))
         dataset, name = settings.pop("dataset", None), settings.pop("name", None)
         methods = parse_method_names(settings.get("method", ""))
-        # A method's settings are for the runs that have the method.
-        settings = {
-            key: value for key, value in settings.items() if key.partition(".")[0] not in {*METHODS} - {*methods}
-        }
-        varied = [key for key in settings if len(axes[key]) > 1 and key != "seed"]
-        if name:
-            parts = [str(name), *(_part(key, settings[key]) for key in varied)]
-        else:
-            parts = [parse_model_name(settings["model"])] if "model" in settings else []
-            rest = (key for key in settings if (key in varied or key in own) and key not in ("model", "method", "seed"))
-            parts += ["+".join(methods) or "baseline", *(_part(key, settings[key]) for key in rest)]
-        yield Cell(None if dataset is None else str(dataset), slug("-".join(parts)), settings)
+        if methods and "baseline" in str(settings["method"]).lower():
+            raise InputError(
+                f'"{settings["method"]}" is one run. For two, write method = ["baseline", "{methods[0]}"].'
+            )
+        unused = METHODS.keys() - methods
+        settings = {key: value for key, value in settings.items() if key.partition(".")[0] not in unused}
+        titles = {"model": parse_model_name(settings["model"])} if "model" in settings else {}
+        titles["method"] = "+".join(methods) or "baseline"
+        # A block's name stands for all that is the same throughout the block.
+        parts = [str(name)] if name else []
+        parts += [title for key, title in titles.items() if not name or key in overrides or len(axes.get(key, ())) > 1]
+        telling = (key for key in settings if len(axes[key]) > 1 or (key in own and not name))
+        parts += [_part(key, settings[key]) for key in telling if key not in ("model", "method", "seed")]
+        yield Cell(None if dataset is None else str(dataset), "-".join(map(slug, parts))[:MAX_LABEL], settings)
 
 
 def _part(key: str, value: Any) -> str:
     key, text = key.rpartition(".")[2], "x".join(map(str, value)) if isinstance(value, list) else str(value)
-    return text if key in ("model", "method", "backbone", "preset", "rule") else key + text
+    return text if key in ("backbone", "preset", "rule") else key + text

@@ -10,7 +10,7 @@ from ltss_data.manifest import Subset
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.progress import log
 from ltss_data.subsets.build import build_subset
-from ltss_data.workspace import Workspace
+from ltss_data.workspace import Workspace, slug
 
 
 def source_name(name: str) -> str:
@@ -37,6 +37,16 @@ def dataset_places(
         return own or (path if path.exists() else shipped_manifest(name))
 
     return {name: place(name) for name in names}
+
+
+def dataset_folders(places: dict[str | None, DatasetLike | None]) -> dict[str | None, str]:
+    """A name of its own for each dataset's runs: the end of its path, or all of it where the ends are alike."""
+    paths = {name: name or (place.name if isinstance(place, Dataset) else str(place)) for name, place in places.items()}
+    for shortened in (lambda path: Path(path).name, str):
+        folders = {name: slug(shortened(path).removesuffix(".json")) for name, path in paths.items()}
+        if len(set(folders.values())) == len(folders):
+            return folders
+    raise InputError(f"The datasets {some(paths.values())} are named too much alike. Name them with --data.")
 
 
 def open_named(name: str | None, place: DatasetLike, out: Path, workspace: Workspace) -> Dataset:

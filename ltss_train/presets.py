@@ -43,12 +43,24 @@ def setting_name(key: str) -> str:
     return hyphenated if hyphenated in METHODS else hyphenated.replace("-", "_")
 
 
+def require_table(key: str, value: object) -> None:
+    if key in METHODS and not isinstance(value, dict):
+        raise InputError(
+            f'`{key}` is a method. Turn it on with method = "{key}", and set its own as {key}.KEY = VALUE.'
+        )
+
+
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
     """{"fm.t": 0} → {"fm": {"t": 0}}"""
     layer: dict[str, Any] = {}
     for key, value in settings.items():
         method, _, name = key.rpartition(".")
-        (layer.setdefault(setting_name(method), {}) if method else layer)[setting_name(name)] = value
+        if not method:
+            require_table(setting_name(name), value)
+        target = layer.setdefault(setting_name(method), {}) if method else layer
+        if not isinstance(target, dict):
+            raise InputError(f"`{method}` is a setting, and has none of its own such as `{name}`.")
+        target[setting_name(name)] = value
     return layer
 
 
@@ -60,7 +72,8 @@ def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[st
         if "steps" in layer and "epochs" in layer:
             raise InputError("Give `steps` or `epochs`, not both.")
         for key, value in layer.items():
-            if key in METHODS and isinstance(value, dict):
+            require_table(key, value)
+            if key in METHODS:
                 options[key] = options.get(key, {}) | value
             elif key == "method" or (key in Settings.__struct_fields__ and key != "methods"):
                 chosen.pop({"steps": "epochs", "epochs": "steps"}.get(key, key), None)
@@ -70,12 +83,6 @@ def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[st
     if "model" in chosen:
         chosen["model"] = parse_model_name(chosen["model"])
     return chosen, options
-
-
-def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """One layer that says the same."""
-    chosen, options = _merge(layers)
-    return chosen | options
 
 
 def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:

@@ -18,12 +18,12 @@ from ltss_data.progress import log
 from ltss_data.run import RECORD_FILE, RESUMABLE, Run
 from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.tables import export_comparison
-from ltss_data.workspace import Workspace, slug
+from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import settings_of
 from ltss_train.evaluation import current_scores
 from ltss_train.grid import Cell, grid_path, read_grid
-from ltss_train.grid_data import dataset_places, open_named, source_name
-from ltss_train.presets import merged, nested, read_config, stated_settings
+from ltss_train.grid_data import dataset_folders, dataset_places, open_named, source_name
+from ltss_train.presets import nested, read_config, stated_settings
 from ltss_train.processes import Processes
 from ltss_train.settings import Settings
 from ltss_train.training import default_preset, plan, resume, train
@@ -76,35 +76,31 @@ def plan_sweep(
 ) -> Sweep:
     """Checks every run and trains none. `data` has the places of the grid's datasets; `settings` override its own."""
     path, workspace = grid_path(grid), workspace or Workspace()
-    cells, out = read_grid(path), Path(out or workspace.root / "sweeps")
+    cells, out = read_grid(path, settings), Path(out or workspace.root / "sweeps")
     places = dataset_places(path, list(dict.fromkeys(cell.dataset for cell in cells)), dataset, dict(data or {}))
-    opened: dict[str | None, Dataset | None] = {}
+    folders = dataset_folders(places)
     jobs: list[Job] = []
-    with Processes.join(str((cells[0].settings | settings).get("device", "auto"))).first_goes_first():
+    with Processes.join(str(cells[0].settings.get("device", "auto"))).first_goes_first():
+        opened = {name: open_named(name, place, out, workspace) for name, place in places.items() if place}
         for cell in cells:
-            place, seed = places[cell.dataset], settings.get("seed", cell.settings.get("seed", 0))
-            own = cell.dataset or (place.name if isinstance(place, Dataset) else str(place))
-            folder = out / slug(Path(own).name.removesuffix(".json")) / f"{cell.label}-seed{seed}"
-            if not fnmatchcase(f"{folder.parent.name}/{folder.name}", f"*{only}*"):
-                continue
-            if cell.dataset not in opened:
-                opened[cell.dataset] = open_named(cell.dataset, place, out, workspace) if place else None
+            folder = out / folders[cell.dataset] / f"{cell.label}-seed{cell.settings.get('seed', 0)}"
             try:
-                job = _job(cell, folder, opened[cell.dataset], settings)
+                job = _job(cell, folder, opened.get(cell.dataset))
             except InputError as error:
                 raise InputError(f"{path}, run {folder.name}: {error}") from error
-            twins = (other for other in jobs if other.folder.parent == folder.parent and other.dataset is job.dataset)
-            if not any(_same_recipe(other.settings, job.settings) for other in twins):
-                jobs.append(replace(job, folder=_folder_of(job, {other.folder for other in jobs})))
-    if not jobs:
+            others = [other for other in jobs if other.folder.parent == folder.parent]
+            if not any(_same_recipe(other.settings, job.settings) for other in others):
+                jobs.append(replace(job, folder=_folder_of(job, {other.folder for other in others})))
+    chosen = [job for job in jobs if fnmatchcase(job.name, f"*{only}*")]
+    if not chosen:
         raise InputError(f"{path} has no run with '{only}' in its name. --dry-run lists them.")
-    return Sweep(
-        path.stem, jobs, list(dict.fromkeys(source_name(str(name)) for name, own in opened.items() if not own))
-    )
+    unplaced = {job.folder.parent.name for job in chosen if not job.dataset}
+    missing = dict.fromkeys(source_name(str(name)) for name, folder in folders.items() if folder in unplaced)
+    return Sweep(path.stem + "-part" * (len(chosen) < len(jobs)), chosen, list(missing))
 
 
 def run_sweep(sweep: Sweep) -> SweepResult:
-    """A run that fails is reported, and the others go on."""
+    """In a single process, a run that fails is reported and the others go on."""
     if sweep.missing:
         raise InputError(f"Say where the data is: {' '.join(f'--data {name}=FOLDER' for name in sweep.missing)}")
     jobs = [(job, job.dataset) for job in sweep.jobs if job.dataset]
@@ -125,9 +121,13 @@ def run_sweep(sweep: Sweep) -> SweepResult:
             run = Run.open(job.folder)
             entry = Entry(job.folder.name, current_scores(run, dataset, job.settings.device), run)
             entries.setdefault(job.folder.parent, []).append((job.label, entry))
-        except InputError as error:
-            failures[job.name] = str(error)
-            log.warning(f"{job.name} failed: {error}")
+        except Exception as error:
+            if processes.count > 1:  # the others may not have failed, and would wait for this one
+                raise
+            failures[job.name] = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            log.warning(f"{job.name} failed, and is left out of the comparison: {failures[job.name]}")
+            if job.folder.parent not in entries:
+                log.warning("The next run that finishes takes its place as the reference.")
     return SweepResult(
         {folder.name: _compared(own, folder / sweep.name, processes) for folder, own in entries.items()}, failures
     )
@@ -142,8 +142,8 @@ def _compared(entries: list[tuple[str, Entry]], stem: Path, processes: Processes
     return comparison | {"table": f"{stem}.md"}
 
 
-def _job(cell: Cell, folder: Path, dataset: Dataset | None, overrides: dict[str, Any]) -> Job:
-    given = merged(nested(cell.settings), overrides)
+def _job(cell: Cell, folder: Path, dataset: Dataset | None) -> Job:
+    given = nested(cell.settings)
     benchmark = cell.dataset if cell.dataset in benchmark_names() else None
     if dataset:
         settings = plan(dataset, None, benchmark, **given).settings

@@ -1,7 +1,7 @@
 """Starting and resuming runs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from ltss_train.processes import Processes
 from ltss_train.recipes import matters
 from ltss_train.settings import Settings, stored_settings
 from ltss_train.step import Learner
-from ltss_train.warm_start import inherited_settings, load_initial_weights
+from ltss_train.warm_start import inherited_settings, load_initial_weights, require_same_model
 
 
 def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | None = None, **settings: Any) -> Stages:
@@ -51,8 +51,8 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
             f"{data.origin}: image {data.ids[per_image.argmax()]} has {per_image.max()} classes, and the model only "
             f"{stages.settings.queries} queries. Pass --set queries={per_image.max()} or more."
         )
-    with torch.device("meta"):  # it takes no memory, and shows whether the backbone fits the model
-        empty_model(stages.settings, len(data.classes))
+    require_same_model(stages.settings)
+    _try_backbone(stages.settings, len(data.classes))
     is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
     _note_idle_settings(stages.settings, settings if is_benchmark else given)
     return stages
@@ -129,6 +129,18 @@ def resume(
     return run
 
 
+def _try_backbone(settings: Settings, classes: int) -> None:
+    """On shapes alone, which takes no memory."""
+    with torch.device("meta"):
+        backbone = empty_model(settings, classes).get_submodule("backbone")
+        try:
+            backbone.eval()(torch.empty(1, 3, settings.crop[0] + 32, settings.crop[1]))
+        except AssertionError as error:
+            raise InputError(
+                f"{settings.backbone} takes images of one size only ({error}). Choose another backbone."
+            ) from error
+
+
 def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
     idle = {
         "backbone_weights": (settings.init, "--init gives all the weights"),
@@ -193,8 +205,12 @@ def _no_progress(stages: Stages) -> Progress:
 @contextmanager
 def _locked(run: Run, processes: Processes) -> Iterator[None]:
     lock = filelock.FileLock(run.folder / ".lock", blocking=False)
-    try:
-        with lock if processes.is_first else nullcontext():
-            yield
-    except filelock.Timeout as error:
-        raise InputError(f"{run.folder} is being trained by another command. Wait for it, or stop it.") from error
+    with ExitStack() as held:
+        with processes.first_goes_first():
+            try:
+                held.enter_context(lock if processes.is_first else nullcontext())
+            except filelock.Timeout as error:
+                raise InputError(
+                    f"{run.folder} is being trained by another command. Wait for it, or stop it."
+                ) from error
+        yield

@@ -49,12 +49,17 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
     return recipe | {"steps": max(1, first.steps // 10)}
 
 
+def require_same_model(settings: Settings) -> None:
+    if settings.init:
+        theirs = settings_of(Run.open(settings.init)).model if is_run(settings.init) else "mask2former"
+        if theirs != settings.model:
+            raise InputError(f"The model of {settings.init} is {theirs}, and not {settings.model}. Leave --model out.")
+
+
 def load_initial_weights(model: nn.Module, settings: Settings, names: list[str]) -> None:
     """What belongs to the classes, named class_…, is kept only if they and the head's form are the same."""
     init = str(settings.init)
     run = Run.open(init) if is_run(init) else None
-    if not run and settings.model != "mask2former":
-        raise InputError(f"{init} is a Mask2Former, so it cannot start {settings.model}. Leave --model out.")
     same_classes = names == (run.record.classes.names if run else Pretrained(init).class_names())
     head = settings_of(run).head if run else "linear"
     keeps_head = same_classes and (head == settings.head or (head, settings.head) == ("linear", "scaled"))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
 from helpers import TINY, TINY_FLAGS, first_batch, ltss, refusal, save, text_of, write
@@ -84,7 +85,10 @@ def test_accumulation_gives_the_whole_batchs_gradients(scenes, model):
 
 
 @every_model
-def test_the_published_recipe_takes_a_step_in_bf16(blocks, model):
+def test_the_published_recipe_takes_a_step_in_bf16(blocks, model, monkeypatch):
+    for name in ("layer_norm", "group_norm"):  # CUDA's autocast gives these in fp32, and the CPU's does not
+        plain = getattr(F, name)
+        monkeypatch.setattr(F, name, lambda x, *others, plain=plain, **named: plain(x.float(), *others, **named))
     backbone = "test_vit" if model in VIT_MODELS else "test_resnet"
     shrunk = {"backbone": backbone, "backbone_weights": "none", "size": 64, "crop": 64, "width": 64, "batch_size": 2}
     stages = plan(blocks, model=model, preset="paper", device="cpu", precision="bf16", queries=8, **shrunk)
@@ -102,11 +106,12 @@ def test_the_published_recipe_takes_a_step_in_bf16(blocks, model):
         ("semantic-fpn", "swin_tiny_patch4_window7_224"),
         ("maskformer", "test_vit"),
         ("mask-dino", "test_vit"),
-        ("semantic-fpn", "test_vit"),
+        ("semantic-fpn", "test_vit2"),
+        ("semantic-fpn", "deit_tiny_distilled_patch16_224"),
     ],
 )
 def test_other_backbones(blocks, model, backbone):
-    learner, batch = first_batch(plan(blocks, model=model, backbone=backbone, **QUICK))
+    learner, batch = first_batch(plan(blocks, model=model, backbone=backbone, width=96, **QUICK))
     assert flat_gradient(learner, batch).any()
     assert learner.model.eval()(torch.zeros(1, 3, 45, 70)).last()[0].shape[1:3] in ((16, 24), (8, 12))
 
@@ -150,6 +155,9 @@ def test_second_stages_change_only_the_class_head(blocks, model):
 @pytest.mark.parametrize("model", ["rankseg", "mp-former", "pspnet"])
 def test_a_run_starts_another_with_other_classes(blocks, scenes, model):
     first = train(blocks, model=model, steps=1, **QUICK)
+    assert f"is {model}, and not eomt" in refusal(
+        "train", scenes, "--init", first.folder, "--model", "eomt", "--dry-run"
+    )
     second = train(scenes, init=str(first.folder), steps=1, backbone_lr_factor=0, queries=8, **TINY)
     old, new = (read_tensors(run.weights_file())[0] for run in (first, second))
     weight = next(key for key, tensor in old.items() if key.startswith("backbone") and tensor.dim() == 4)

@@ -43,7 +43,8 @@ def test_a_sweep_skips_resumes_and_compares(scenes, monkeypatch):
     # A run is known by its settings and its images, whatever its name.
     write("other.toml", QUICK + 'name = "ours"\nmethod = "fm"\nseed = [1, 2]\nlog_every = 1')
     assert states("other.toml", scenes) == {"fm-seed1": "finished", "ours-seed2": "new"}
-    assert states("grid.toml", scenes, "--steps", 4, "--only", "fm*0") == {"fm-seed0-2": "new"}
+    assert states("grid.toml", scenes, "--steps", 4, "--only", "fm*0-2") == {"fm-seed0-2": "new"}
+    assert ltss("sweep", "grid.toml", scenes, "--only", "fm")["comparisons"]["scenes"]["table"].endswith("grid-part.md")
     shutil.copytree(scenes, "less/scenes")
     Path("less/scenes/annotations/train/train_0000.png").unlink()
     assert set(states("grid.toml", "less/scenes").values()) == {"new"}
@@ -77,6 +78,10 @@ def test_a_grid_as_people_write_it(scenes):
         ("seed = []", "empty list"),
         ("qeries = [1, 2]", "queries"),
         ('method = "fm"\nfm.x = 1', "Unknown key 'x'"),
+        ("seeds = 3", "seeds = [0, 1, 2]"),
+        ('method = "baseline,fm"', 'method = ["baseline", "fm"]'),
+        ("fm = [true, false]", 'method = "fm"'),
+        ('backbone = "swinv2_tiny_window8_256"', "one size only"),
         ("runs = 3", "[[runs]]"),
         ("seed = 0, 1", "not valid TOML"),
         (f"seed = {list(range(100))}\nqueries = {list(range(100))}", "over 2,000 runs"),
@@ -88,8 +93,20 @@ def test_a_bad_grid_is_refused_before_any_run(scenes, text, cause):
     assert not Path("ltss-work/sweeps").exists()
 
 
+def test_names_tell_the_runs_apart(scenes):
+    grid = write("grid.toml", QUICK + 'model = ["eomt", "pspnet"]\nfm.s = [2, 4]')
+    assert "`fm.s` has no effect" in text_of("sweep", grid, scenes, "--dry-run")
+    changed = states(grid, scenes, "--set", "model=maskformer", "--set", "method=fm")
+    assert list(changed) == ["maskformer-fm-s2-seed0", "maskformer-fm-s4-seed0"]
+    long = write("long.toml", f'backbone = ["{"a" * 50}", "b"]\ncrop = [[64, 64], [96, 64]]\nlr = [1e-4, 1e-3]')
+    assert len({cell.label for cell in read_grid(long)}) == 8
+
+
 def test_where_the_data_is(scenes):
     shutil.copytree(scenes, "grids/beside")
+    shutil.copytree(scenes, "grids/also/beside")
+    twins = plan_sweep(write("grids/twins.toml", QUICK + 'dataset = ["beside", "also/beside"]'))
+    assert [job.folder.parent.name for job in twins.jobs] == ["beside", "also-beside"]
     grid = write("grids/grid.toml", QUICK + 'dataset = ["beside", "theirs"]')
     assert "--data theirs=FOLDER" in refusal("sweep", grid)
     assert "Unknown dataset" in refusal("sweep", grid, "--data", f"their={scenes}")

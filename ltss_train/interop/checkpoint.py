@@ -25,11 +25,10 @@ def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "
 
 
 def write_transformers(model: Any, settings: Settings, names: list[str], out: Path) -> None:
-    if settings.model != "mask2former" or settings.head not in ("linear", "scaled"):
-        raise InputError(
-            f"Only a Mask2Former with a linear class head can be exported, and this is a {settings.model} with the "
-            f"{settings.head} head."
-        )
+    if settings.model != "mask2former":
+        raise InputError(f"Only Mask2Former can be exported, and this run's model is {settings.model}.")
+    if settings.head not in ("linear", "scaled"):
+        raise InputError(f"Only a linear class head can be exported, and this run has the {settings.head} head.")
     if is_vit(settings.backbone):
         raise InputError(f"transformers has no Mask2Former on a plain ViT, so {settings.backbone} cannot be exported.")
     network = model.backbone.network

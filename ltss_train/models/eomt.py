@@ -76,7 +76,9 @@ class Eomt(nn.Module):
         """Class logits, mask embeddings and mask features."""
         tokens, count = self.backbone.network.norm(tokens), self.query_content.num_embeddings
         queries, patches = tokens[:, :count], tokens[:, count + self.backbone.prefix :].contiguous()
-        return self.class_head(queries), self.mask_head(queries), self.enlarge(map_of(patches, grid))
+        embeddings = self.mask_head(queries)
+        features = self.enlarge(map_of(patches, grid)).to(embeddings.dtype)  # CUDA's autocast leaves a norm in fp32
+        return self.class_head(queries), embeddings, features
 
     @torch.no_grad()
     def attention_mask(

@@ -24,7 +24,7 @@ class RankSeg(Segmenter):
         self.class_ranking_bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
-        patches, grid = self.backbone.patch_tokens(images)
+        patches, grid = self.backbone(images)
         patches, classes = self.entry(patches), len(self.class_tokens)
         pooled = tokens_of(F.adaptive_avg_pool2d(map_of(patches, grid), POOLED_SIDE))
         block, norm = self.ranking

@@ -40,7 +40,7 @@ class Segmenter(nn.Module):
         self.class_norm = nn.LayerNorm(compared) if settings.head != "cosine" and compared > 2 else None
 
     def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
-        patches, grid = self.backbone.patch_tokens(images)
+        patches, grid = self.backbone(images)
         logits = self.compare(self.entry(patches), self.class_tokens.expand(len(images), -1, -1))
         return PixelOutput(logits.unflatten(1, grid))
 

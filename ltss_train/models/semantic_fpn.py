@@ -1,5 +1,7 @@
 """Semantic FPN (Kirillov et al., 2019): every level of an FPN is brought to stride 4, and they are added up."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -15,7 +17,7 @@ def scale_head(width: int, doublings: int) -> nn.Sequential:
     """The FPN's own 3×3, and then a block before each doubling, or one if there is none."""
     head = nn.Sequential(caffe_conv(width, width, 3))
     for index in range(max(1, doublings)):
-        head.append(conv_block(width // 2 if index else width, width // 2, 3, groups=min(32, width // 2)))
+        head.append(conv_block(width // 2 if index else width, width // 2, 3, groups=math.gcd(32, width // 2)))
         if doublings:
             head.append(nn.Upsample(scale_factor=2, mode="bilinear"))
     return head

@@ -30,11 +30,14 @@ class Vit(nn.Module):
             img_size=settings.crop,
             dynamic_img_size=True,
             num_classes=0,
-            global_pool="",
             drop_path_rate=settings.drop_path,
         )
+        if isinstance(network.norm, nn.Identity):  # a ViT that pools first has its final norm after that
+            network.norm, network.fc_norm = network.fc_norm, network.norm
+        network.attn_pool = None
         self.network, self.normalise = network, Normalise(network.pretrained_cfg)
         self.width, self.prefix = network.embed_dim, network.num_prefix_tokens
+        self.attentions = [module for module in network.modules() if hasattr(module, "fused_attn")]
         if settings.frozen_blocks > len(network.blocks):
             raise InputError(f"`frozen_blocks` is too high: {settings.backbone} has {len(network.blocks)} blocks.")
         for parameter, above in self.blocks_above().items():
@@ -50,13 +53,13 @@ class Vit(nn.Module):
 
     def embed(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
         """The first block's input (B, prefix + h·w, D), and the patch grid (h, w)."""
-        for block in self.network.blocks:  # the CPU's fused kernel takes twice as long as three plain operations
-            block.attn.fused_attn = not images.is_cpu
+        for module in self.attentions:  # the CPU's fused kernel takes twice as long as three plain operations
+            module.fused_attn = not images.is_cpu
         patches = self.network.patch_embed(self.normalise(images))
         return self.network.norm_pre(self.network._pos_embed(patches)), patches.shape[1:3]
 
-    def patch_tokens(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
-        """The final ones (B, h·w, D), and their grid."""
+    def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+        """The final patch tokens (B, h·w, D), and their grid."""
         tokens, grid = self.embed(images)
         return self.network.norm(self.network.blocks(tokens))[:, self.prefix :], grid
 
@@ -75,7 +78,7 @@ class VitPyramid(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        tokens, grid = self.vit.patch_tokens(images)
+        tokens, grid = self.vit(images)
         cells, own = tokens.unflatten(1, grid), map_of(tokens.contiguous(), grid)
         finest = unfold_cells(self.quarters(cells), 4) + self.detail(self.vit.normalise(images))
         return [finest, unfold_cells(self.halves(cells), 2), own, F.avg_pool2d(own, 2)]
