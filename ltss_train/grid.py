@@ -55,9 +55,9 @@ def read_grid(path: Path, overrides: dict[str, Any] | None = None) -> list[Cell]
     stated: set[str] = set()
     try:
         for block in blocks:
-            layers = [dict(_axes(table)) for table in (shared, block, overrides or {})]
-            cells += _cells(*layers, room=MAX_RUNS - len(cells))
-            stated.update(*layers)
+            common, own, forced = (dict(_axes(table)) for table in (shared, block, overrides or {}))
+            cells += _cells(common, own, forced, MAX_RUNS - len(cells))
+            stated.update(common, own, forced)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     for key in sorted(stated.difference(*(cell.settings for cell in cells))):

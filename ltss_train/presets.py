@@ -16,7 +16,8 @@ from ltss_data.run import RESUMABLE
 from ltss_train.methods import METHODS, parse_method_names, require_fit
 from ltss_train.models import parse_model_name
 from ltss_train.models.vit import is_vit
-from ltss_train.recipes import PRESETS, preset_settings
+from ltss_train.processes import is_gpu
+from ltss_train.recipes import PRESETS, default_choices, preset_settings
 from ltss_train.settings import Settings
 
 # timm's own default for these names is other weights than the recipe's.
@@ -26,6 +27,14 @@ _RECIPE_WEIGHTS = {
     "swin_large_patch4_window12_384": "swin_large_patch4_window12_384.ms_in22k",
 }
 _SWIN_LARGE = {"size": 640, "max_size": 2560, "crop": (640, 640)}
+_GENTLE_VIT = {"frozen_blocks": 8, "backbone_lr_factor": 0.1, "layer_decay": 0.85}  # a ResNet's rate would undo it
+_FROM_SCRATCH = {
+    "frozen_norm": False,
+    "frozen_blocks": 0,
+    "backbone_lr_factor": 1.0,
+    "layer_decay": 1.0,
+    "backbone_warmup_steps": 0,
+}
 
 
 def read_config(config: str | Path | None) -> dict[str, Any]:
@@ -89,7 +98,7 @@ def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str,
     chosen, options = _merge(layers)
     names = parse_method_names(chosen.pop("method", list(saved.methods)))
     if any(METHODS[name].second_stage for name in names):  # it inherits its matcher
-        names += [name for name in saved.methods if "matcher" in METHODS[name].changes]
+        names += [name for name in saved.methods if METHODS[name].changes == ("matcher",)]
     given = {name: convert(saved.methods.get(name, {}) | options.get(name, {}), METHODS[name], name) for name in names}
     methods = {name: msgspec.to_builtins(method.resolved(counts)) for name, method in given.items()}
     if _RECIPE_WEIGHTS.get(str(chosen.get("backbone"))) == saved.backbone:
@@ -103,28 +112,35 @@ def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str,
     return settings
 
 
-def stated_settings(default_preset: str, *layers: Mapping[str, Any]) -> Settings:
+def stated_settings(*layers: Mapping[str, Any]) -> Settings:
     """All that needs no data. A layer holds settings, `method`, and a table of settings under any method's name."""
     chosen, options = _merge(layers)
     if "steps" in chosen or "epochs" in chosen:
         chosen = {"steps": 0, "epochs": None} | chosen
-    names, model = parse_method_names(chosen.pop("method", "baseline")), chosen.get("model", "mask2former")
-    require_fit(model, names)
-    preset = chosen.setdefault("preset", default_preset)
+    on_gpu = is_gpu(str(chosen.get("device", "auto")))
+    preset = chosen.setdefault("preset", "standard" if on_gpu else "small")
     if not isinstance(preset, str) or preset not in PRESETS:
         raise unknown("preset", str(preset), PRESETS)
+    chosen = default_choices(preset, on_gpu) | chosen
+    names = parse_method_names(chosen.pop("method"))
+    require_fit(chosen["model"], names)
+    values = preset_settings(preset, chosen["model"], on_gpu)
+    for name in names:
+        values |= METHODS[name].presets
     chosen["methods"] = {name: options.get(name, {}) for name in names}
-    settings = convert(preset_settings(preset, model) | chosen, Settings, "Settings")
+    settings = convert(values | chosen, Settings, "Settings")
     if preset in ("standard", "paper"):
         return msgspec.structs.replace(settings, backbone=_RECIPE_WEIGHTS.get(settings.backbone, settings.backbone))
     return settings
 
 
-def resolve_settings(counts: ClassCounts, default_preset: str, *layers: Mapping[str, Any]) -> Settings:
-    settings, (chosen, _) = stated_settings(default_preset, *layers), _merge(layers)
+def resolve_settings(counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
+    settings, (chosen, _) = stated_settings(*layers), _merge(layers)
     derived = {key: value for key, value in _derived(settings, counts).items() if key not in chosen}
     settings = msgspec.structs.replace(settings, **derived)
     steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)
+    if settings.preset == "best" and not chosen.keys() & {"steps", "epochs"}:
+        steps = max(steps, 3 * (settings.warmup_steps + settings.backbone_warmup_steps))  # a small dataset's epochs
     if not steps:
         raise InputError("Settings: `steps` must be at least 1.")
     return msgspec.structs.replace(settings, steps=steps)
@@ -133,18 +149,27 @@ def resolve_settings(counts: ClassCounts, default_preset: str, *layers: Mapping[
 def _derived(settings: Settings, counts: ClassCounts) -> dict[str, Any]:
     """What follows from the backbone and the data, unless the user says otherwise."""
     derived: dict[str, Any] = {}
-    if is_vit(settings.backbone) and settings.preset == "small":  # a ResNet's rate would wipe out its features
-        derived |= {"backbone_lr_factor": 0.15, "layer_decay": 0.85}
-    if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
-        derived |= {"frozen_norm": False, "backbone_lr_factor": 1.0, "layer_decay": 1.0, "backbone_warmup_steps": 0}
-    if settings.model == "rankseg" and len(counts.names) > 150:
-        derived["kept_classes"] = 150
-    if settings.preset in ("standard", "paper"):
+    if settings.preset in ("standard", "paper") or (settings.preset == "best" and is_gpu(settings.device)):
         derived |= {"drop_path": 0.3} if settings.backbone.startswith("swin") else {}
         derived |= _SWIN_LARGE if settings.backbone.startswith("swin_large") else {}
-    elif counts.sizes is not None:
-        # Most of a typical image, so that little of a small budget is spent on padding.
-        aspect = float(np.median(counts.sizes[:, 0] / counts.sizes[:, 1]).clip(0.5, 2))
-        sides = (settings.size * max(1, ratio) for ratio in (aspect, 1 / aspect))
-        derived["crop"] = tuple(32 * max(1, round(0.88 * side / 32)) for side in sides)
+    else:
+        derived |= _fitting_crop(settings, counts.sizes) if counts.sizes is not None else {}
+        derived |= _GENTLE_VIT if is_vit(settings.backbone) else {}
+    if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
+        derived |= _FROM_SCRATCH
+    if settings.model == "rankseg" and len(counts.names) > 150:
+        derived["kept_classes"] = 150
     return derived
+
+
+def _fitting_crop(settings: Settings, sizes: np.ndarray) -> dict[str, Any]:
+    aspects = sizes[:, 0] / sizes[:, 1]
+    aspect = float(np.median(aspects).clip(0.5, 2))
+    sides = [settings.size * max(1, ratio) for ratio in (aspect, 1 / aspect)]
+    if not settings.cache_gib:  # most of a typical image, so that little of a small budget is spent on padding
+        return {"crop": tuple(32 * max(1, round(0.88 * side / 32)) for side in sides)}
+    # All of every image, so that its crop is the same each time.
+    if min(np.mean(aspects > 1), np.mean(aspects < 1)) > 0.1:
+        sides = [1.25 * settings.size] * 2
+    crop = tuple(32 * math.ceil(side / 32) for side in sides)
+    return {"crop": crop, "max_size": max(crop)}

@@ -30,6 +30,11 @@ def pick_device(name: str = "auto") -> torch.device:
     return device
 
 
+def is_gpu(name: str) -> bool:
+    """Also where there is none, so that a dry run can describe another machine's run."""
+    return name.startswith("cuda") or (name == "auto" and torch.cuda.is_available())
+
+
 def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)

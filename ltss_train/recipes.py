@@ -6,7 +6,7 @@ from ltss_train.models import MODELS, PIXEL_MODELS, QUERY_MODELS, VIT_MODELS
 from ltss_train.models.vit import is_vit
 from ltss_train.settings import Settings
 
-PRESETS = ("standard", "paper", "small", "tiny")
+PRESETS = ("standard", "paper", "small", "tiny", "best")
 DINO_SMALL = "vit_small_patch14_reg4_dinov2.lvd142m"
 
 # What defines a model, at any size.
@@ -107,7 +107,29 @@ _TINY = {
 }
 
 
-def preset_settings(preset: str, model: str) -> dict[str, Any]:
+_BEST_ON_CPU = {
+    "backbone": DINO_SMALL,
+    "cache_gib": 4,
+    "size": 352,
+    "points": 4096,
+    "point_balance": 0.4,
+    "pixel_dice_weight": 1,
+    "steps": 3000,
+    "save_every": 500,
+}
+
+
+def default_choices(preset: str, on_gpu: bool) -> dict[str, Any]:
+    if preset != "best":
+        return {"model": "mask2former", "method": "baseline"}
+    return {"model": "eomt" if on_gpu else "semantic-fpn", "method": "tail"}
+
+
+def preset_settings(preset: str, model: str, on_gpu: bool) -> dict[str, Any]:
+    if preset == "best" and on_gpu:
+        return preset_settings("standard", model, on_gpu)
+    if preset == "best":
+        return preset_settings("small", model, on_gpu) | _BEST_ON_CPU
     if preset in ("standard", "paper"):
         return _ALWAYS.get(model, {}) | _PUBLISHED.get(model, {}) | {"ignored_as_negative": preset == "paper"}
     small = _SMALL | _ALWAYS.get(model, {}) | _SMALL_CHANGES.get(model, {})
@@ -122,7 +144,7 @@ _USERS = {
     for keys, models in {
         "queries class_weight mask_weight dice_weight no_object_weight": QUERY_MODELS,
         "focal_masks focal_class_cost ignored_as_negative mask_normaliser": QUERY_MODELS,
-        "hardest_share": PIXEL_MODELS,
+        "hardest_share point_balance pixel_dice_weight": PIXEL_MODELS,
         "width sync_norm": MODELS.keys() - VIT_MODELS,
         "encoder_layers encoder_ffn": _DEFORMABLE,
         "heads decoder_ffn": {*_DEFORMABLE, "maskformer"},
@@ -139,7 +161,7 @@ _USERS = {
 
 
 def matters(key: str, settings: Settings) -> bool:
-    if key in ("frozen_blocks", "layer_decay"):
+    if key in ("frozen_blocks", "cache_gib", "layer_decay"):
         return is_vit(settings.backbone)
     if key == "frozen_norm":
         return not is_vit(settings.backbone)

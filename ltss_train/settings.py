@@ -24,6 +24,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     sync_norm: bool = False  # batch-norm statistics over all GPUs
     drop_path: Share = 0.0
     frozen_blocks: Whole = 0  # a ViT's first blocks, and with them its embeddings
+    cache_gib: NonNegative = 0.0  # for their output, on a CPU. It pays only if crops repeat exactly.
     width: Annotated[int, msgspec.Meta(ge=32, multiple_of=32)] = 256
     heads: Count = 8
     encoder_layers: Count = 6
@@ -59,6 +60,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     ranking_weight: NonNegative = 10.0
     hardest_share: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # of the pixels; only their losses count
     points: Whole = 12_544  # at which masks or pixels are scored; 0 is every pixel
+    point_balance: Share = 0.0  # a pixel is drawn in proportion to its target's area to the power of minus this
+    pixel_dice_weight: NonNegative = 0.0
     focal_masks: bool = False  # focal loss in place of the masks' cross-entropy
     focal_class_cost: bool = False
     ignored_as_negative: bool = False
@@ -94,6 +97,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise ValueError(f"`width` ({self.width}) must be a multiple of `heads` ({self.heads})")
         if self.crop[0] % 32 or self.crop[1] % 32:
             raise ValueError(f"the sides of `crop` {list(self.crop)} must be multiples of 32")
+        if self.point_balance and not self.points:
+            raise ValueError("`point_balance` is for drawn pixels, so it needs `points`")
         if 0 < self.points < 4:
             raise ValueError("`points` must be at least 4, or 0 for every pixel")
         if not 0.1 <= self.scales[0] <= self.scales[1]:
@@ -116,6 +121,7 @@ ARCHITECTURE = (
 
 # Runs of format version 1 may lack these, so their defaults must never change.
 _OPTIONAL = """
+    cache_gib point_balance pixel_dice_weight
     sync_norm frozen_blocks dropout query_groups denoising_queries label_noise box_noise kept_classes category_limit
     redraw_empty tiled box_weight giou_weight auxiliary_weight ranking_weight hardest_share focal_masks focal_class_cost
     optimiser layer_decay decay_everything backbone_warmup_steps final_lr_factor lr_drops

@@ -26,7 +26,7 @@ from ltss_train.grid_data import dataset_folders, dataset_places, open_named, so
 from ltss_train.presets import nested, read_config, stated_settings
 from ltss_train.processes import Processes
 from ltss_train.settings import Settings
-from ltss_train.training import default_preset, plan, resume, train
+from ltss_train.training import plan, resume, train
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _job(cell: Cell, folder: Path, dataset: Dataset | None) -> Job:
     if dataset:
         settings = plan(dataset, None, benchmark, **given).settings
     else:
-        settings = stated_settings(default_preset(given), read_config(benchmark), given)
+        settings = stated_settings(read_config(benchmark), given)
     return Job(cell.label, folder, dataset, benchmark, given, settings)
 
 

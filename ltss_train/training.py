@@ -44,7 +44,7 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
         layers.append({"method": layers[0]["method"]})
     if not len(data.counts.classes):
         raise InputError(f"{data.origin}: no mask holds a class, so there is nothing to learn.")
-    stages = build_stages(data, resolve_settings(data.counts, default_preset(given), *layers))
+    stages = build_stages(data, resolve_settings(data.counts, *layers))
     per_image = np.diff(data.counts.offsets)
     if not stages.per_pixel and per_image.max() > stages.settings.queries:
         raise InputError(
@@ -56,11 +56,6 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
     _note_idle_settings(stages.settings, settings if is_benchmark else given)
     return stages
-
-
-def default_preset(given: dict[str, Any]) -> str:
-    device = str(given.get("device", "auto"))
-    return "standard" if device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()) else "small"
 
 
 def train(
@@ -150,7 +145,7 @@ def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
         ),
         "micro_batch": ((settings.micro_batch or 0) >= settings.batch_size, "it is the whole batch"),
         "no_object_weight": ("seesaw" in settings.methods, "seesaw does not weigh no-object"),
-        "mask_normaliser": ("fm" not in settings.methods, "without fm, matches and targets are as many"),
+        "mask_normaliser": (not {"fm", "tail"} & {*settings.methods}, "without fm, matches and targets are as many"),
     }
     idle |= {name: (name not in settings.methods, "it is not among the methods") for name in METHODS}
     idle |= {

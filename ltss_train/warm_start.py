@@ -12,6 +12,7 @@ from ltss_train.checkpoints import read_tensors, settings_of
 from ltss_train.interop.checkpoint import Pretrained
 from ltss_train.interop.configs import our_architecture
 from ltss_train.methods import METHODS, require_fit
+from ltss_train.models import QUERY_MODELS
 from ltss_train.models.vit import is_vit
 from ltss_train.recipes import matters
 from ltss_train.settings import ARCHITECTURE, Settings
@@ -43,7 +44,9 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
     own = {"methods", "init", "epochs", "seed", "head", *RESUMABLE}
     recipe = {key: getattr(first, key) for key in Settings.__struct_fields__ if key not in own}
     # The queries have learnt their roles under the first stage's matcher, so a classifier is retrained under it too.
-    matchers = {name: options for name, options in first.methods.items() if "matcher" in METHODS[name].changes}
+    matchers = {name: options for name, options in first.methods.items() if METHODS[name].changes == ("matcher",)}
+    if "tail" in first.methods and first.model in QUERY_MODELS:
+        matchers = {"fm": {}}
     if matchers and "sampler" in METHODS[second_stage].changes:
         recipe |= matchers | {"method": [*methods, *matchers]}
     return recipe | {"steps": max(1, first.steps // 10)}

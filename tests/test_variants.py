@@ -49,7 +49,7 @@ def hints_for(targets, progress=0):
 
 
 def published(model, **changes):
-    return stated_settings("paper", {"model": model, "backbone_weights": "none"} | changes)
+    return stated_settings({"preset": "paper", "model": model, "backbone_weights": "none"} | changes)
 
 
 def test_maskformer_equals_transformers():
@@ -227,7 +227,7 @@ def test_pixel_losses_equal_torchs():
 
     # A sampled pixel has exactly the enlarged logits, at the border too.
     places = torch.arange(96 * 160).view(1, 96, 160).expand(2, -1, -1)
-    sampled, at = PixelCriterion(loss, 5000).at_pixels(logits.movedim(3, 1), places, Noise([1, 2], CPU))
+    sampled, at, _ = PixelCriterion(loss, 5000).at_pixels(logits.movedim(3, 1), places, Noise([1, 2], CPU))
     torch.testing.assert_close(sampled, enlarged.flatten(2).mT.take_along_dim(at[..., None], 1), atol=1e-4, rtol=0)
 
 

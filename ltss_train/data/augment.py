@@ -55,16 +55,20 @@ class Augmentation:
         short_side = int(rng.integers(smallest, largest + 1)) * settings.size // 10
         shape = resized_shape(labels.shape, short_side, settings.max_size)
         rows, columns = self.window(labels, shape, rng)
-        image, labels = resize_and_crop(picture, labels, shape, (rows, columns))
-        if settings.colour_jitter:
-            image = jitter_colours(image, rng)
-        if settings.flip and rng.random() < 0.5:
-            image = np.asarray(Image.fromarray(image).transpose(Image.Transpose.FLIP_LEFT_RIGHT))
-            labels = self.flipped_ids.take(labels[:, ::-1])
+        image, labels = self.recolour_and_flip(resize_and_crop(picture, labels, shape, (rows, columns)), rng)
         crop = Crop(np.full((*settings.crop, 3), PAD_LEVEL, np.uint8), np.full(settings.crop, IGNORE, labels.dtype))
         crop.image[: len(rows), : len(columns)] = image
         crop.labels[: len(rows), : len(columns)] = labels
         return crop
+
+    def recolour_and_flip(self, crop: Crop, rng: np.random.Generator) -> Crop:
+        image, labels = crop
+        if self.settings.colour_jitter:
+            image = jitter_colours(image, rng)
+        if self.settings.flip and rng.random() < 0.5:
+            image = np.asarray(Image.fromarray(image).transpose(Image.Transpose.FLIP_LEFT_RIGHT))
+            labels = self.flipped_ids.take(labels[:, ::-1])
+        return Crop(image, labels)
 
     def window(self, labels: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> tuple[range, range]:
         """The first that the settings accept, or else the last one tried."""

@@ -12,6 +12,7 @@ from ltss_train.models.layers import resize, tokens_of
 from ltss_train.models.outputs import PixelOutput
 
 PRESENCE_MARGIN = 0.05
+SMALLEST_AREA = 16  # in pixels; a target below it is drawn no more densely
 
 
 class PixelCriterion(nn.Module):
@@ -22,10 +23,13 @@ class PixelCriterion(nn.Module):
         hardest_share: float = 1,
         auxiliary_weight: float = 0.4,
         ranking_weight: float = 10,
+        balance: float = 0,
+        dice_weight: float = 0,
     ) -> None:
         super().__init__()
         self.class_loss, self.points, self.hardest_share = class_loss, points, hardest_share
         self.auxiliary_weight, self.ranking_weight = auxiliary_weight, ranking_weight
+        self.balance, self.dice_weight = balance, dice_weight
 
     def totals(self, targets: Targets, queries: int = 0) -> Totals:
         return Totals.of(targets, self.class_loss.classes, with_pixels=True)
@@ -36,39 +40,67 @@ class PixelCriterion(nn.Module):
         """The weighted terms. Call it outside autocast."""
         totals = totals or self.totals(targets)
         noise = noise or Noise.fresh(len(output.logits), output.logits.device)
-        terms = {"class": self.pixel_term(output.logits, output.kept, targets, totals, noise)}
+        terms = self.pixel_terms(output.logits, output.kept, targets, totals, noise)
         if output.auxiliary_logits is not None:
-            auxiliary = self.pixel_term(output.auxiliary_logits, None, targets, totals, noise)
+            auxiliary = self.pixel_terms(output.auxiliary_logits, None, targets, totals, noise)["class"]
             terms["auxiliary"] = self.auxiliary_weight * auxiliary
         if output.presence_logits is not None:
             losses = presence_losses(output.presence_logits.float(), targets.presence(self.class_loss.classes))
             terms["ranking"] = self.ranking_weight * losses.mean(1).sum() / totals.images
         return terms
 
-    def pixel_term(self, logits: Tensor, kept: Tensor | None, targets: Targets, totals: Totals, noise: Noise) -> Tensor:
-        logits, labels = self.at_pixels(logits.float().movedim(3, 1), targets.label_maps, noise)
+    def pixel_terms(
+        self, logits: Tensor, kept: Tensor | None, targets: Targets, totals: Totals, noise: Noise
+    ) -> dict[str, Tensor]:
+        logits, labels, areas = self.at_pixels(logits.float().movedim(3, 1), targets.label_maps, noise)
         counted, labels = labels != IGNORE, labels.clamp(min=0)
         if kept is not None:
             counted &= kept.gather(1, labels)
         weights = self.class_loss.weights
         losses = self.class_loss.per_pixel(logits, labels, totals, noise) * (weights[labels] * counted)
-        if self.hardest_share < 1:  # of all pixels in this forward pass, the ignored ones included
-            hardest = losses.flatten().topk(max(1, int(self.hardest_share * losses.numel())), sorted=False).values
-            return hardest.mean() * len(labels) / totals.images
-        total_weight = torch.from_numpy(totals.pixels).to(weights, non_blocking=True) @ weights[:-1]
-        return losses.sum() * (targets.label_maps.numel() / labels.numel()) / total_weight.clamp(min=1e-12)
+        if self.hardest_share < 1 or self.balance:  # a mean over this forward pass, with its ignored pixels
+            if self.hardest_share < 1:
+                losses = losses.flatten().topk(max(1, int(self.hardest_share * losses.numel())), sorted=False).values
+            terms = {"class": losses.mean() * len(labels) / totals.images}
+        else:
+            total_weight = torch.from_numpy(totals.pixels).to(weights, non_blocking=True) @ weights[:-1]
+            terms = {"class": (losses * areas).sum() / total_weight.clamp(min=1e-12)}
+        if self.dice_weight:
+            dice = dice_losses(logits.mT.softmax(1), labels, areas * counted)
+            terms["dice"] = self.dice_weight * dice.sum() / max(1, totals.targets.sum())
+        return terms
 
-    def at_pixels(self, logits: Tensor, label_maps: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        """(B, C, h, w) → the enlarged logits (B, P, C) and the labels (B, P), at all pixels or at random ones."""
-        height, width = label_maps.shape[1:]
-        if not 0 < self.points < height * width:
-            return tokens_of(resize(logits, (height, width))), label_maps.flatten(1).long()
-        sides = torch.tensor([width, height]).to(logits.device, non_blocking=True)
-        pixels = (noise.per_image(self.points, 2) * sides).long().minimum(sides - 1)
-        grid = (2 * pixels[:, None] + 1) / sides - 1
-        sampled = F.grid_sample(logits.contiguous(), grid, padding_mode="border", align_corners=False)
-        labels = label_maps.flatten(1).gather(1, pixels[..., 1] * width + pixels[..., 0])
-        return tokens_of(sampled), labels.long()
+    def at_pixels(self, logits: Tensor, label_maps: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor | float]:
+        """(B, C, h, w) → the enlarged logits (B, P, C), their labels (B, P), and the pixels that each stands for."""
+        (height, width), labels = label_maps.shape[1:], label_maps.flatten(1).long()
+        if not (self.balance or 0 < self.points < height * width):
+            return tokens_of(resize(logits, (height, width))), labels, 1.0
+        pixels, areas = self.draw(labels, noise.per_image(self.points))
+        grid = torch.stack([(2 * (pixels % width) + 1) / width, (2 * (pixels // width) + 1) / height], dim=2) - 1
+        sampled = F.grid_sample(logits.contiguous(), grid[:, None], padding_mode="border", align_corners=False)
+        return tokens_of(sampled), labels.gather(1, pixels), areas
+
+    def draw(self, labels: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor | float]:
+        """One pixel from each of P strata of equal weight. labels (B, H·W) and uniform (B, P) → pixels and areas"""
+        count = labels.shape[1]
+        shares = (torch.arange(self.points, device=labels.device) + uniform.double()) / self.points
+        if not self.balance:
+            return (shares * count).long(), count / self.points
+        sizes = uniform.new_zeros(len(labels), self.class_loss.classes + 1)
+        sizes.scatter_add_(1, labels - IGNORE, uniform.new_ones(()).expand_as(labels))
+        density = (sizes.clamp(min=SMALLEST_AREA) ** -self.balance).gather(1, labels - IGNORE) * (labels != IGNORE)
+        running = density.cumsum(1, dtype=torch.float64)
+        pixels = torch.searchsorted(running, shares * running[:, -1:], right=True).clamp(max=count - 1)
+        return pixels, running[:, -1:].float() / self.points / density.gather(1, pixels).clamp(min=1e-12)
+
+
+def dice_losses(probabilities: Tensor, labels: Tensor, areas: Tensor) -> Tensor:
+    """probabilities (B, C, P), labels and areas (B, P) → (B, C), which is 0 for a class that the image lacks"""
+    zeros = probabilities.new_zeros(probabilities.shape[:2])
+    true = zeros.scatter_add(1, labels, areas)
+    overlap = zeros.scatter_add(1, labels, probabilities.gather(1, labels[:, None])[:, 0] * areas)
+    predicted = (probabilities @ areas[..., None])[..., 0]
+    return (1 - 2 * overlap / (predicted + true).clamp(min=1e-6)) * (true > 0)
 
 
 def presence_losses(logits: Tensor, present: Tensor) -> Tensor:

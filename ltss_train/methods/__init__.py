@@ -20,6 +20,7 @@ from ltss_train.methods.focal import Focal
 from ltss_train.methods.ldam import Ldam
 from ltss_train.methods.rfs import RepeatFactorSampling
 from ltss_train.methods.seesaw import Seesaw
+from ltss_train.methods.tail import Tail
 from ltss_train.methods.x_paste import XPaste
 from ltss_train.models import PIXEL_MODELS, QUERY_MODELS
 from ltss_train.settings import Settings
@@ -36,6 +37,7 @@ METHODS: dict[str, type[Method]] = {
     "eql": Equalisation,
     "balanced-softmax": BalancedSoftmax,
     "ldam": Ldam,
+    "tail": Tail,
     "class-balanced": ClassBalanced,
     "crt": ClassifierRetraining,
     "lws": LearnableScaling,
@@ -62,7 +64,7 @@ def parse_method_names(text: object) -> list[str]:
 
 def require_fit(model: str, methods: list[str]) -> None:
     for name in methods:
-        if model in PIXEL_MODELS and "matcher" in METHODS[name].changes:
+        if model in PIXEL_MODELS and METHODS[name].changes == ("matcher",):
             raise InputError(
                 f"{name} changes how queries are matched to targets, and {model} classifies pixels: it has no queries "
                 f"to match. Choose a sampler, a paste or a class loss, or a model among {', '.join(QUERY_MODELS)}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -36,14 +36,20 @@ class Stages:
         return self.settings.model in PIXEL_MODELS
 
     def class_sizes(self) -> np.ndarray:
-        """(C,) as the classifier meets the classes: in images for queries, and in pixel shares for pixels."""
-        return self.split.counts.weights("pixel" if self.per_pixel else "image")
+        """(C,) as the classifier meets the classes: in pixel shares if it sees pixels evenly, or else in images."""
+        return self.split.counts.weights("pixel" if self.per_pixel and not self.settings.point_balance else "image")
 
     def criterion(self) -> QueryCriterion | PixelCriterion:
         own = self.settings
         if self.per_pixel:
             return PixelCriterion(
-                self.class_loss, own.points, own.hardest_share, own.auxiliary_weight, own.ranking_weight
+                self.class_loss,
+                own.points,
+                own.hardest_share,
+                own.auxiliary_weight,
+                own.ranking_weight,
+                own.point_balance,
+                own.pixel_dice_weight,
             )
         return QueryCriterion(
             self.matcher,
@@ -70,6 +76,7 @@ class Method(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     changes: ClassVar[tuple[str, ...]]  # two methods that change the same stage cannot be combined
     head: ClassVar[str | None] = None  # the class head that it needs
+    presets: ClassVar[dict[str, Any]] = {}  # settings of the run that it changes, unless the user gives them
     second_stage: ClassVar[bool] = False  # whether it works on a finished run
 
     def resolved(self, counts: ClassCounts) -> Self:

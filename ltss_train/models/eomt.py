@@ -59,8 +59,7 @@ class Eomt(nn.Module):
 
     def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
         blocks = self.backbone.network.blocks
-        tokens, grid = self.backbone.embed(images)
-        tokens = blocks[: -self.joint_blocks](tokens)
+        tokens, grid = self.backbone.tokens(images, len(blocks) - self.joint_blocks)
         tokens = torch.cat([self.query_content.weight.expand(len(images), -1, -1), tokens], dim=1)
         predictions = []
         for index, block in enumerate(blocks[-self.joint_blocks :]):

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from ltss_data.errors import InputError
 from ltss_train.models.layers import conv_block, map_of, unfold_cells
-from ltss_train.models.networks import Normalise, create_network
+from ltss_train.models.memo import Memo
+from ltss_train.models.networks import PADDING_MULTIPLE, Normalise, create_network
 from ltss_train.settings import Settings
 
 PATCH = 16  # weights of another patch size, such as DINOv2's 14, are resampled to it
@@ -37,6 +38,9 @@ class Vit(nn.Module):
         network.attn_pool = None
         self.network, self.normalise = network, Normalise(network.pretrained_cfg)
         self.width, self.prefix = network.embed_dim, network.num_prefix_tokens
+        self.frozen_blocks = settings.frozen_blocks
+        # Stochastic depth would make the frozen blocks' output differ from one time to the next.
+        self.memo = Memo(int(settings.cache_gib * 2**30) if settings.frozen_blocks and not settings.drop_path else 0)
         self.attentions = [module for module in network.modules() if hasattr(module, "fused_attn")]
         if settings.frozen_blocks > len(network.blocks):
             raise InputError(f"`frozen_blocks` is too high: {settings.backbone} has {len(network.blocks)} blocks.")
@@ -51,17 +55,25 @@ class Vit(nn.Module):
             above |= dict.fromkeys(block.parameters(), index)
         return above
 
-    def embed(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
-        """The first block's input (B, prefix + h·w, D), and the patch grid (h, w)."""
+    def tokens(self, images: Tensor, blocks: int) -> tuple[Tensor, tuple[int, int]]:
+        """Those after so many blocks (B, prefix + h·w, D), and the patch grid (h, w)."""
         for module in self.attentions:  # the CPU's fused kernel takes twice as long as three plain operations
             module.fused_attn = not images.is_cpu
-        patches = self.network.patch_embed(self.normalise(images))
-        return self.network.norm_pre(self.network._pos_embed(patches)), patches.shape[1:3]
+        frozen = min(blocks, self.frozen_blocks)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+        def first_part(images: Tensor) -> Tensor:
+            patches = self.network.patch_embed(self.normalise(images))
+            return self.network.blocks[:frozen](self.network.norm_pre(self.network._pos_embed(patches)))
+
+        repeats = self.memo.room or self.memo.known
+        tokens = self.memo(first_part, images) if repeats and self.training and images.is_cpu else first_part(images)
+        rows, columns = (-(-side // PADDING_MULTIPLE) * (PADDING_MULTIPLE // PATCH) for side in images.shape[2:])
+        return self.network.blocks[frozen:blocks](tokens), (rows, columns)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
         """The final patch tokens (B, h·w, D), and their grid."""
-        tokens, grid = self.embed(images)
-        return self.network.norm(self.network.blocks(tokens))[:, self.prefix :], grid
+        tokens, grid = self.tokens(images, len(self.network.blocks))
+        return self.network.norm(tokens)[:, self.prefix :], grid
 
 
 class VitPyramid(nn.Module):

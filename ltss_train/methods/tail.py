@@ -1,0 +1,29 @@
+"""The recommended recipe: FM divided by its matches, a partial class prior, and patches of the tail classes."""
+
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+from ltss_train.data.patches import PatchPaste
+from ltss_train.methods.balanced_softmax import BalancedSoftmax
+from ltss_train.methods.base import Method, Stages
+from ltss_train.methods.fm import FrequencyBasedMatcher
+from ltss_train.settings import NonNegative
+
+PATCHES = 1
+
+
+class Tail(Method, frozen=True):
+    changes = ("matcher", "class loss")
+    presets: ClassVar[dict[str, Any]] = {"mask_normaliser": "matches"}
+
+    tau: NonNegative = 0.5
+    patches: Annotated[float, msgspec.Meta(ge=0, le=20)] | None = None  # in a crop, on average
+
+    def apply(self, stages: Stages) -> None:
+        if not stages.per_pixel:
+            FrequencyBasedMatcher().apply(stages)
+        BalancedSoftmax(self.tau).apply(stages)
+        # A crop with a patch never comes again, so it would miss the cache of a frozen backbone.
+        if patches := (0 if stages.settings.cache_gib else PATCHES) if self.patches is None else self.patches:
+            stages.pastes.append(PatchPaste(stages.split, stages.settings, patches))
