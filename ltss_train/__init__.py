@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from ltss_train.inference import Inference as Inference
     from ltss_train.inference import Predictor as Predictor
     from ltss_train.interop.checkpoint import export_transformers as export_transformers
+    from ltss_train.planning import plan as plan
     from ltss_train.sweeps import plan_sweep as plan_sweep
     from ltss_train.sweeps import run_sweep as run_sweep
-    from ltss_train.training import plan as plan
     from ltss_train.training import resume as resume
     from ltss_train.training import train as train
 
@@ -24,6 +24,7 @@ __all__, __getattr__ = lazy_exports(
         "inference": "Inference Predictor",
         "interop.checkpoint": "export_transformers",
         "sweeps": "plan_sweep run_sweep",
-        "training": "plan resume train",
+        "planning": "plan",
+        "training": "resume train",
     },
 )

@@ -11,10 +11,10 @@ from ltss_data.benchmarks import FOLDER
 from ltss_data.config_files import read_toml
 from ltss_data.errors import InputError
 from ltss_data.workspace import slug
+from ltss_train.config import require_table, setting_name
 from ltss_train.methods import METHODS, parse_method_names
 from ltss_train.methods.base import no_effect
 from ltss_train.models import parse_model_name
-from ltss_train.presets import require_table, setting_name
 
 Axes = dict[str, list[Any]]  # the values of each setting
 

@@ -1,20 +1,19 @@
 """The order in which settings apply: the preset, then a TOML file, then flags."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from ltss_data.benchmarks import benchmark_names, load_benchmark
-from ltss_data.config_files import convert, read_toml
+from ltss_data.config_files import convert
 from ltss_data.counts import ClassCounts
 from ltss_data.errors import InputError, some, unknown
 from ltss_data.run import RESUMABLE
+from ltss_train.config import merge
 from ltss_train.methods import METHODS, parse_method_names, require_fit
-from ltss_train.models import parse_model_name
 from ltss_train.models.vit import is_vit
 from ltss_train.processes import is_gpu
 from ltss_train.recipes import PRESETS, default_choices, preset_settings
@@ -37,65 +36,8 @@ _FROM_SCRATCH = {
 }
 
 
-def read_config(config: str | Path | None) -> dict[str, Any]:
-    """A TOML file, or the published settings of a benchmark. Keys may be spelt like flags."""
-    if config is None:
-        return {}
-    if not Path(config).is_file() and str(config) in benchmark_names():
-        return load_benchmark(str(config)).training
-    return {setting_name(key): value for key, value in read_toml(Path(config)).items()}
-
-
-def setting_name(key: str) -> str:
-    """Methods have hyphens and settings underscores, however they were typed."""
-    hyphenated = key.lower().replace("_", "-")
-    return hyphenated if hyphenated in METHODS else hyphenated.replace("-", "_")
-
-
-def require_table(key: str, value: object) -> None:
-    if key in METHODS and not isinstance(value, dict):
-        raise InputError(
-            f'`{key}` is a method. Turn it on with method = "{key}", and set its own as {key}.KEY = VALUE.'
-        )
-
-
-def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """{"fm.t": 0} → {"fm": {"t": 0}}"""
-    layer: dict[str, Any] = {}
-    for key, value in settings.items():
-        method, _, name = key.rpartition(".")
-        if not method:
-            require_table(setting_name(name), value)
-        target = layer.setdefault(setting_name(method), {}) if method else layer
-        if not isinstance(target, dict):
-            raise InputError(f"`{method}` is a setting, and has none of its own such as `{name}`.")
-        target[setting_name(name)] = value
-    return layer
-
-
-def _merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """The settings, and each method's own. Later layers win."""
-    chosen: dict[str, Any] = {}
-    options: dict[str, dict[str, Any]] = {}
-    for layer in layers:
-        if "steps" in layer and "epochs" in layer:
-            raise InputError("Give `steps` or `epochs`, not both.")
-        for key, value in layer.items():
-            require_table(key, value)
-            if key in METHODS:
-                options[key] = options.get(key, {}) | value
-            elif key == "method" or (key in Settings.__struct_fields__ and key != "methods"):
-                chosen.pop({"steps": "epochs", "epochs": "steps"}.get(key, key), None)
-                chosen[key] = (value, value) if key == "crop" and isinstance(value, int) else value
-            else:
-                raise unknown("setting", key, sorted({*Settings.__struct_fields__, "method", *METHODS} - {"methods"}))
-    if "model" in chosen:
-        chosen["model"] = parse_model_name(chosen["model"])
-    return chosen, options
-
-
 def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
-    chosen, options = _merge(layers)
+    chosen, options = merge(layers)
     names = parse_method_names(chosen.pop("method", list(saved.methods)))
     if any(METHODS[name].second_stage for name in names):  # it inherits its matcher
         names += [name for name in saved.methods if METHODS[name].changes == ("matcher",)]
@@ -114,7 +56,7 @@ def resumed_settings(saved: Settings, counts: ClassCounts, *layers: Mapping[str,
 
 def stated_settings(*layers: Mapping[str, Any]) -> Settings:
     """All that needs no data. A layer holds settings, `method`, and a table of settings under any method's name."""
-    chosen, options = _merge(layers)
+    chosen, options = merge(layers)
     if "steps" in chosen or "epochs" in chosen:
         chosen = {"steps": 0, "epochs": None} | chosen
     on_gpu = is_gpu(str(chosen.get("device", "auto")))
@@ -135,7 +77,7 @@ def stated_settings(*layers: Mapping[str, Any]) -> Settings:
 
 
 def resolve_settings(counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
-    settings, (chosen, _) = stated_settings(*layers), _merge(layers)
+    settings, (chosen, _) = stated_settings(*layers), merge(layers)
     derived = {key: value for key, value in _derived(settings, counts).items() if key not in chosen}
     settings = msgspec.structs.replace(settings, **derived)
     steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)

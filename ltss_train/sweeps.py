@@ -20,13 +20,15 @@ from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.tables import export_comparison
 from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import settings_of
+from ltss_train.config import nested, read_config
 from ltss_train.evaluation import current_scores
 from ltss_train.grid import Cell, grid_path, read_grid
 from ltss_train.grid_data import dataset_folders, dataset_places, open_named, source_name
-from ltss_train.presets import nested, read_config, stated_settings
+from ltss_train.planning import plan
+from ltss_train.presets import stated_settings
 from ltss_train.processes import Processes
 from ltss_train.settings import Settings
-from ltss_train.training import plan, resume, train
+from ltss_train.training import resume, train
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 import filelock
 import msgspec
-import numpy as np
 import torch
 from torch import nn
 
@@ -19,43 +18,18 @@ from ltss_data.progress import log
 from ltss_data.run import CHECKPOINT_FILE, RECORD_FILE, Run
 from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import empty_model, load_checkpoint, settings_of
+from ltss_train.config import read_config
 from ltss_train.journal import Progress
 from ltss_train.loop import fit
-from ltss_train.methods import METHODS, build_stages, parse_method_names
-from ltss_train.methods.base import Stages, no_effect
+from ltss_train.methods import build_stages
+from ltss_train.methods.base import Stages
 from ltss_train.models import build_model
-from ltss_train.presets import read_config, resolve_settings, resumed_settings
+from ltss_train.planning import plan
+from ltss_train.presets import resumed_settings
 from ltss_train.processes import Processes
-from ltss_train.recipes import matters
-from ltss_train.settings import Settings, stored_settings
+from ltss_train.settings import stored_settings
 from ltss_train.step import Learner
-from ltss_train.warm_start import inherited_settings, load_initial_weights, require_same_model
-
-
-def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | None = None, **settings: Any) -> Stages:
-    """The resolved settings and the stages of a run, without loading any weights. Raises if it could not train."""
-    data = as_dataset(dataset).split(split)
-    layers = [read_config(config), settings]
-    given = layers[0] | layers[1]
-    if (init := given.get("init")) is not None and Path(str(init)).exists():
-        layers.append({"init": str(Path(str(init)).resolve())})
-    layers.insert(0, inherited_settings(init and str(init), parse_method_names(given.get("method", ""))))
-    if "method" in layers[0]:
-        layers.append({"method": layers[0]["method"]})
-    if not len(data.counts.classes):
-        raise InputError(f"{data.origin}: no mask holds a class, so there is nothing to learn.")
-    stages = build_stages(data, resolve_settings(data.counts, *layers))
-    per_image = np.diff(data.counts.offsets)
-    if not stages.per_pixel and per_image.max() > stages.settings.queries:
-        raise InputError(
-            f"{data.origin}: image {data.ids[per_image.argmax()]} has {per_image.max()} classes, and the model only "
-            f"{stages.settings.queries} queries. Pass --set queries={per_image.max()} or more."
-        )
-    require_same_model(stages.settings)
-    _try_backbone(stages.settings, len(data.classes))
-    is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
-    _note_idle_settings(stages.settings, settings if is_benchmark else given)
-    return stages
+from ltss_train.warm_start import load_initial_weights
 
 
 def train(
@@ -122,40 +96,6 @@ def resume(
         log.info(f"Resuming at step {progress.step:,} of {settings.steps:,}.")
         fit(run, learner, stages, progress, val)
     return run
-
-
-def _try_backbone(settings: Settings, classes: int) -> None:
-    """On shapes alone, which takes no memory."""
-    with torch.device("meta"):
-        backbone = empty_model(settings, classes).get_submodule("backbone")
-        try:
-            backbone.eval()(torch.empty(1, 3, settings.crop[0] + 32, settings.crop[1]))
-        except AssertionError as error:
-            raise InputError(
-                f"{settings.backbone} takes images of one size only ({error}). Choose another backbone."
-            ) from error
-
-
-def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
-    idle = {
-        "backbone_weights": (settings.init, "--init gives all the weights"),
-        "eval_every": (
-            settings.eval_every > settings.steps,
-            "it is longer than the run, which is validated at its end only",
-        ),
-        "micro_batch": ((settings.micro_batch or 0) >= settings.batch_size, "it is the whole batch"),
-        "no_object_weight": ("seesaw" in settings.methods, "seesaw does not weigh no-object"),
-        "mask_normaliser": (not {"fm", "tail"} & {*settings.methods}, "without fm, matches and targets are as many"),
-    }
-    idle |= {name: (name not in settings.methods, "it is not among the methods") for name in METHODS}
-    idle |= {
-        key: (True, f"{settings.model} on {settings.backbone} does not use it")
-        for key in given
-        if not matters(key, settings)
-    }
-    for key, (is_idle, reason) in idle.items():
-        if is_idle and key in given:
-            no_effect(f"`{key}`", reason)
 
 
 def _checked_splits(dataset: Dataset, split: str, stages: Stages, processes: Processes) -> Split | None:

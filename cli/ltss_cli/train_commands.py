@@ -80,6 +80,7 @@ def train(
     from ltss_data.run import RECORD_FILE
     from ltss_train import training
     from ltss_train.dry_run import describe
+    from ltss_train.planning import plan
 
     settings = collect_settings(flags | {"workers": source.workers}, assignments)
     named_run = next((own for own in (path, out) if own and (Path(own) / RECORD_FILE).is_file()), None)
@@ -95,9 +96,7 @@ def train(
             raise InputError(f"{path} is a run. Pass --resume to continue it, or --init to start from it.")
         dataset = source.open(path)
         if dry_run:
-            description = describe(training.plan(dataset, source.split, config, **settings)) | {
-                "warnings": warnings_so_far()
-            }
+            description = describe(plan(dataset, source.split, config, **settings)) | {"warnings": warnings_so_far()}
             source.remember(dataset)
             return show_json(description) if source.json else _show_plan(description)
         run = training.train(
@@ -118,8 +117,8 @@ def train(
 
 
 def collect_settings(flags: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
+    from ltss_train.config import nested
     from ltss_train.methods import METHODS
-    from ltss_train.presets import nested
     from ltss_train.settings import Settings
 
     names = ("method", *Settings.__struct_fields__)

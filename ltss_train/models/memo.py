@@ -11,7 +11,7 @@ class Memo:
     """It keeps the first images that fit its budget, as a shuffled stream gives no reason to prefer later ones."""
 
     def __init__(self, budget: int) -> None:
-        self.room = budget  # in bytes
+        self.budget = self.room = budget  # in bytes
         self.known: dict[bytes, Tensor] = {}
 
     def __call__(self, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:

@@ -42,8 +42,6 @@ class Vit(nn.Module):
         # Stochastic depth would make the frozen blocks' output differ from one time to the next.
         self.memo = Memo(int(settings.cache_gib * 2**30) if settings.frozen_blocks and not settings.drop_path else 0)
         self.attentions = [module for module in network.modules() if hasattr(module, "fused_attn")]
-        if settings.frozen_blocks > len(network.blocks):
-            raise InputError(f"`frozen_blocks` is too high: {settings.backbone} has {len(network.blocks)} blocks.")
         for parameter, above in self.blocks_above().items():
             parameter.requires_grad_(len(network.blocks) - above > settings.frozen_blocks)
 
@@ -65,8 +63,11 @@ class Vit(nn.Module):
             patches = self.network.patch_embed(self.normalise(images))
             return self.network.blocks[:frozen](self.network.norm_pre(self.network._pos_embed(patches)))
 
-        repeats = self.memo.room or self.memo.known
-        tokens = self.memo(first_part, images) if repeats and self.training and images.is_cpu else first_part(images)
+        tokens = (
+            self.memo(first_part, images)
+            if self.memo.budget and self.training and images.is_cpu
+            else first_part(images)
+        )
         rows, columns = (-(-side // PADDING_MULTIPLE) * (PADDING_MULTIPLE // PATCH) for side in images.shape[2:])
         return self.network.blocks[frozen:blocks](tokens), (rows, columns)
 
