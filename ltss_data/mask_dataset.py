@@ -19,7 +19,7 @@ from ltss_data.masks.mask import Readings
 from ltss_data.options import ReadOptions
 from ltss_data.progress import log
 from ltss_data.ragged import offsets_of, row_of_entries
-from ltss_data.scan import Scan, scan_masks
+from ltss_data.scan import ByProduct, Scan, scan_masks
 from ltss_data.workspace import Workspace
 
 CACHE_VERSION = 1
@@ -42,12 +42,12 @@ class MaskDataset(Dataset):
             self._listings[split] = self.layout.splits[split]()
         return self._listings[split]
 
-    def scan(self, split: str) -> Scan:
+    def scan(self, split: str, by_product: ByProduct | None = None) -> Scan:
         if split not in self._scans:
             masks = self.listing(split).masks
             reader = type(next(iter(masks.values()), None)).__name__
             cache = self.workspace.file_for("cache", self.path, f"{split}-{reader}-{CACHE_VERSION}", ".npz")
-            self._scans[split] = scan_masks(masks, cache, self.workers)
+            self._scans[split] = scan_masks(masks, cache, self.workers, by_product)
         return self._scans[split]
 
     @cached_property

@@ -2,22 +2,25 @@
 
 import time
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ltss_data.errors import InputError
 from ltss_data.files import atomic
-from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.mask import Mask, UnreadableError
 from ltss_data.masks.read import MaskFile
 from ltss_data.parallel import map_chunks
 from ltss_data.progress import log
 from ltss_data.ragged import offsets_of, take_rows
+
+ByProduct = Callable[[str, Mask], Any]  # other work on a mask, which spares decoding it again
 
 CLOCK_TICK = 0.02  # seconds; file times are no finer than this on some systems
 
@@ -55,6 +58,7 @@ class Scan:
     histograms: Histograms
     decoded: int  # how many masks were not in the cache
     unreadable: dict[str, str] = field(default_factory=dict)  # path → cause
+    by_products: dict[str, Any] = field(default_factory=dict)  # of the decoded masks, by id
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -62,37 +66,41 @@ class Scan:
         return np.unique(self.histograms.codes)
 
 
-def scan_masks(masks: Mapping[str, MaskFile], cache: Path, workers: int | None = None) -> Scan:
+def scan_masks(
+    masks: Mapping[str, MaskFile], cache: Path, workers: int | None = None, by_product: ByProduct | None = None
+) -> Scan:
     """Decodes the masks that `cache` lacks. What was decoded is kept, even if the scan is interrupted."""
     ids, sources = list(masks), list(masks.values())
     stamps = np.array([_stamp(image_id, source) for image_id, source in masks.items()], np.int64)
     known = _load(cache)
     rows = known.rows_of(stamps)
     pending = np.flatnonzero(rows < 0)
-    parts, unreadable = [known.take(rows[rows >= 0])], {}
+    parts, unreadable, by_products = [known.take(rows[rows >= 0])], {}, {}
 
-    def decode(chunk: Sequence[int]) -> tuple[Histograms, dict[str, str]]:
-        found, failed = [], {}
+    def decode(chunk: Sequence[int]) -> tuple[Histograms, dict[str, str], dict[str, Any]]:
+        found, failed, others = [], {}, {}
         for row in chunk:
             try:
                 mask = sources[row].read()
                 found.append((row, mask.pixels.shape[:2], *mask.histogram()))
+                if by_product:
+                    others[ids[row]] = by_product(ids[row], mask)
             except UnreadableError as error:
                 failed[sources[row].path] = str(error)
         if not found:
-            return _EMPTY, failed
+            return _EMPTY, failed, others
         read, sizes, codes, pixels = zip(*found)
         lengths = np.array([len(entries) for entries in codes])
-        return Histograms(
-            stamps[list(read)], np.array(sizes), lengths, np.concatenate(codes), np.concatenate(pixels)
-        ), failed
+        columns = stamps[list(read)], np.array(sizes), lengths, np.concatenate(codes), np.concatenate(pixels)
+        return Histograms(*columns), failed, others
 
     try:
         if len(pending):
             time.sleep(CLOCK_TICK)  # so that a write after our read cannot share a stamp with one before it
-        for histograms, failed in map_chunks(decode, pending.tolist(), "Scanning masks", workers):
+        for histograms, failed, others in map_chunks(decode, pending.tolist(), "Scanning masks", workers):
             parts.append(histograms)
             unreadable.update(failed)
+            by_products.update(others)
     finally:
         known = _join(parts)
         if len(known.stamps) > len(parts[0].stamps):
@@ -101,7 +109,7 @@ def scan_masks(masks: Mapping[str, MaskFile], cache: Path, workers: int | None =
     rows = known.rows_of(stamps)
     if unreadable:
         ids = [image_id for image_id, row in zip(ids, rows) if row >= 0]
-    return Scan(ids, known.take(rows[rows >= 0]), len(pending), unreadable)
+    return Scan(ids, known.take(rows[rows >= 0]), len(pending), unreadable, by_products)
 
 
 def _stamp(image_id: str, source: MaskFile) -> int:

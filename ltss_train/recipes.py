@@ -114,7 +114,7 @@ _BEST_ON_CPU = {
     "points": 4096,
     "point_balance": 0.4,
     "pixel_dice_weight": 1,
-    "steps": 3000,
+    "steps": 2400,
     "save_every": 500,
 }
 

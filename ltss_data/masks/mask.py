@@ -52,10 +52,13 @@ class Mask(NamedTuple):
         values = np.sort(self._count()[0])
         return relabel(*self._bytes(), values, label_of_codes(self._codes(values))).reshape(self.pixels.shape[:2])
 
-    def joint_histogram(self, other: "Mask") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The pairs of codes that this mask and another of its size hold at one pixel, and the pixels of each."""
-        own, others, pixels = count_pairs(*self._bytes(), *other._bytes()).T
-        return self._codes(own), other._codes(others), pixels
+    def joint_histogram(self, other: "Mask") -> np.ndarray:
+        """(K, 3): the pairs of codes that this mask and another of its size hold at one pixel, and how often."""
+        pairs = count_pairs(*self._bytes(), *other._bytes())
+        for column, mask in enumerate((self, other)):
+            if mask.kind:
+                pairs[:, column] = mask._codes(pairs[:, column])
+        return pairs
 
     def _bytes(self) -> tuple[np.ndarray, int]:
         data = self.pixels.reshape(-1).view(np.uint8)

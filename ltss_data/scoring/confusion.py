@@ -46,7 +46,7 @@ class Confusion:
         truth, prediction = (
             labels.astype(labels.dtype.newbyteorder("="), copy=False) for labels in (truth, prediction)
         )
-        true, predicted, pixels = grey_mask(truth).joint_histogram(grey_mask(prediction))
+        true, predicted, pixels = grey_mask(truth).joint_histogram(grey_mask(prediction)).T
         true, predicted = true.astype(np.int32).astype(truth.dtype), predicted.astype(np.int32).astype(prediction.dtype)
         entries = np.stack([true.astype(np.int64), predicted.astype(np.int64), pixels], axis=1)
         entries = entries[(entries[:, 0] != IGNORE) & (entries[:, 0] != self.ignore)]
