@@ -78,7 +78,6 @@ def their_maskformer(ours, settings, classes, auxiliary=False):
         attention_dropout=settings.dropout,
         activation_dropout=settings.dropout,
         dropout=settings.dropout,
-        auxiliary_loss=auxiliary,
     )
     config = MaskFormerConfig(
         backbone_config=their_config(settings, ["class"], [1, 2, 3, 4])["backbone_config"],
@@ -87,11 +86,19 @@ def their_maskformer(ours, settings, classes, auxiliary=False):
         mask_feature_size=settings.width,
         num_labels=classes,
         use_auxiliary_loss=auxiliary,
+        output_hidden_states=auxiliary,  # its auxiliary losses fail without them
     )
     state = ours.state_dict()
     backbone = {key: state.pop(key) for key in list(state) if key.startswith("backbone")}
     state = renamed(state, MASKFORMER) | {name: parts[0] for name, parts in their_parts(backbone, "resnet").items()}
-    return loaded(MaskFormerForInstanceSegmentation(config), state)
+    theirs = loaded(MaskFormerForInstanceSegmentation(config), state)
+    if auxiliary:  # it would also supervise the decoder's input, one prediction more than ours
+        theirs.model.transformer_module.register_forward_hook(
+            lambda module, inputs, output: setattr(
+                output, "hidden_states", output.hidden_states[-settings.decoder_layers :]
+            )
+        )
+    return theirs
 
 
 def their_eomt(ours, settings, classes):

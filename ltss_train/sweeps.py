@@ -158,13 +158,19 @@ def _same_recipe(first: Settings, second: Settings) -> bool:
     return msgspec.structs.replace(first, **{key: getattr(second, key) for key in RESUMABLE}) == second
 
 
+def _is_run_of(job: Job, run: Run) -> bool:
+    """Another dataset may have the same masks under other pictures, so the place counts unless the data has moved."""
+    if job.dataset is None or not _same_recipe(settings_of(run), job.settings):
+        return False
+    same_place = not run.dataset_place.exists() or run.dataset_place.samefile(job.dataset.base.path)
+    return same_place and run.counts.fingerprint() == job.dataset.split().counts.fingerprint()
+
+
 def _folder_of(job: Job, taken: set[Path]) -> Path:
-    """That of a run with the same settings and images, whichever grid made it. Or else one that is free."""
-    for record in sorted(job.folder.parent.glob(f"[!.]*/{RECORD_FILE}")) if job.dataset else ():
+    """That of the same run, whichever grid made it. Or else one that is free."""
+    for record in sorted(job.folder.parent.glob(f"[!.]*/{RECORD_FILE}")):
         with suppress(InputError):
-            run = Run.open(record.parent)
-            same_recipe = _same_recipe(settings_of(run), job.settings)
-            if same_recipe and job.dataset and run.counts.fingerprint() == job.dataset.split().counts.fingerprint():
-                return run.folder
+            if _is_run_of(job, Run.open(record.parent)):
+                return record.parent
     folders = (Path(f"{job.folder}-{number}") if number > 1 else job.folder for number in count(1))
     return next(folder for folder in folders if folder not in taken and not folder.exists())

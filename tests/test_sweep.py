@@ -46,8 +46,12 @@ def test_a_sweep_skips_resumes_and_compares(scenes, monkeypatch):
     assert states("grid.toml", scenes, "--steps", 4, "--only", "fm*0-2") == {"fm-seed0-2": "new"}
     assert ltss("sweep", "grid.toml", scenes, "--only", "fm")["comparisons"]["scenes"]["table"].endswith("grid-part.md")
     shutil.copytree(scenes, "less/scenes")
-    Path("less/scenes/annotations/train/train_0000.png").unlink()
     assert set(states("grid.toml", "less/scenes").values()) == {"new"}
+    ltss("sweep", "grid.toml", "less/scenes", "--only", "fm-seed0")
+    shutil.move("less", "moved")
+    assert states("grid.toml", "moved/scenes")["fm-seed0-2"] == "finished"
+    Path("moved/scenes/annotations/train/train_0000.png").unlink()
+    assert set(states("grid.toml", "moved/scenes").values()) == {"new"}
 
 
 def test_a_failed_run_does_not_stop_the_others(scenes):

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 def sweep(
     source: Source,
-    grid: Annotated[str, Argument(help="A TOML file, or table-2 to table-6 for the paper's.", show_default=False)],
+    grid: Annotated[
+        str, Argument(help="A TOML file, or a shipped grid: methods, table-2 … table-6.", show_default=False)
+    ],
     path: Annotated[
         str | None,
         Argument(metavar="[DATASET]", help="By default the grid's, or else the workspace's.", show_default=False),

@@ -21,10 +21,11 @@ def train(
     source: Source,
     path: Input = None,
     method: Annotated[
-        str | None, Option(help="baseline (the default), fm, rfs, copy-paste, seesaw, …; several as fm,rfs.")
+        str | None,
+        Option(help="baseline (the default), tail (recommended), fm, rfs, copy-paste, seesaw, …; several as fm,rfs."),
     ] = None,
     preset: Annotated[
-        str | None, Option(help="standard (the default on CUDA), paper, small (the default elsewhere) or tiny.")
+        str | None, Option(help="standard (the default on CUDA), small (the default elsewhere), paper, best or tiny.")
     ] = None,
     config: Annotated[str | None, Option(help="A TOML file of settings, which flags override.")] = None,
     out: Annotated[Path | None, Option(help="The run's folder. By default a new one in the workspace.")] = None,

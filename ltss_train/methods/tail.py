@@ -10,8 +10,6 @@ from ltss_train.methods.base import Method, Stages
 from ltss_train.methods.fm import FrequencyBasedMatcher
 from ltss_train.settings import NonNegative
 
-PATCHES = 1
-
 
 class Tail(Method, frozen=True):
     changes = ("matcher", "class loss")
@@ -24,6 +22,8 @@ class Tail(Method, frozen=True):
         if not stages.per_pixel:
             FrequencyBasedMatcher().apply(stages)
         BalancedSoftmax(self.tau).apply(stages)
-        # A crop with a patch never comes again, so it would miss the cache of a frozen backbone.
-        if patches := (0 if stages.settings.cache_gib else PATCHES) if self.patches is None else self.patches:
+        patches = self.patches
+        if patches is None:  # a crop with a patch never comes again, so it would miss a frozen backbone's cache
+            patches = 0 if stages.settings.cache_gib else 1
+        if patches:
             stages.pastes.append(PatchPaste(stages.split, stages.settings, patches))
