@@ -8,6 +8,7 @@ import torch
 
 from ltss_data.errors import InputError
 from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.progress import log
 from ltss_train.checkpoints import empty_model
 from ltss_train.config import read_config
 from ltss_train.methods import METHODS, build_stages, parse_method_names
@@ -67,7 +68,8 @@ def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
         "no_object_weight": ("seesaw" in settings.methods, "seesaw does not weigh no-object"),
         "mask_normaliser": (not {"fm", "tail"} & {*settings.methods}, "without fm, matches and targets are as many"),
     }
-    idle |= {name: (name not in settings.methods, "it is not among the methods") for name in METHODS}
+    for name in sorted(given.keys() & METHODS.keys() - settings.methods.keys()):
+        log.warning(f"The settings of {name} have no effect, as it is not among the methods.")
     idle |= {
         key: (True, f"{settings.model} on {settings.backbone} does not use it")
         for key in given

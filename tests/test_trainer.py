@@ -184,7 +184,7 @@ def poison(monkeypatch):
     forward, calls = Mask2Former.forward, []
 
     def install(numbers):
-        def poisoned(self, images):
+        def poisoned(self, images, hints=None):
             calls.append(None)
             return forward(self, images * torch.nan if len(calls) in numbers else images)
 
@@ -215,7 +215,7 @@ def test_a_run_of_them_stops_with_the_last_good_checkpoint(scenes, poison):
 def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch):
     forward, room = Mask2Former.forward, 1
 
-    def limited(self, images):
+    def limited(self, images, hints=None):
         if len(images) > room:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return forward(self, images)
