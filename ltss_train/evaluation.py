@@ -41,12 +41,12 @@ def evaluate(
     return Evaluation(confusion, run.record.classes.names, run.counts.distribution().weights, about)
 
 
-def current_scores(run: Run, dataset: Dataset, device: str = "auto") -> Evaluation:
-    """Of the last weights on val: the saved ones if they are up to date, or else new ones, which it saves."""
-    folder, processes = run.scores_folder(), Processes.join(device)
-    if processes.gather(has_current_scores(run, folder, dataset.split("val").counts.fingerprint()))[0]:
+def current_scores(run: Run, dataset: Dataset, split: str, folder: Path, device: str) -> Evaluation:
+    """Of the last weights: those in the folder if they are up to date, or else new ones, which it saves there."""
+    processes = Processes.join(device)
+    if processes.gather(has_current_scores(run, folder, dataset.split(split).counts.fingerprint()))[0]:
         return Evaluation.load(folder)
-    evaluation = evaluate(run, dataset, split="val", device=device)
+    evaluation = evaluate(run, dataset, split=split, device=device)
     if processes.is_first:
         evaluation.save(folder, evaluation.scores())
     return evaluation

@@ -45,6 +45,19 @@ def grid_path(grid: str | Path) -> Path:
 
 
 def read_grid(path: Path, overrides: dict[str, Any] | None = None) -> list[Cell]:
+    cells, stated = _cells_and_keys(path, overrides)
+    for key in sorted(stated.difference(*(cell.settings for cell in cells))):
+        if "." in key:
+            no_effect(f"`{key}`", "no run has that method")
+    return cells
+
+
+def needs_dataset(path: Path, overrides: dict[str, Any]) -> bool:
+    """Whether any run names none."""
+    return any(cell.dataset is None for cell in _cells_and_keys(path, overrides)[0])
+
+
+def _cells_and_keys(path: Path, overrides: dict[str, Any] | None) -> tuple[list[Cell], set[str]]:
     """The top level applies to every [[runs]] block. Without any, it is the one block."""
     shared = read_toml(path)
     blocks = shared.pop("runs", None) or shared.pop("run", None) or [{}]
@@ -60,10 +73,7 @@ def read_grid(path: Path, overrides: dict[str, Any] | None = None) -> list[Cell]
             stated.update(common, own, forced)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    for key in sorted(stated.difference(*(cell.settings for cell in cells))):
-        if "." in key:
-            no_effect(f"`{key}`", "no run has that method")
-    return cells
+    return cells, stated
 
 
 def _axes(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:

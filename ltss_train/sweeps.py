@@ -121,8 +121,8 @@ def run_sweep(sweep: Sweep) -> SweepResult:
             elif state == "unfinished":
                 resume(job.folder, dataset, **{key: job.given[key] for key in RESUMABLE if key in job.given})
             run = Run.open(job.folder)
-            entry = Entry(job.folder.name, current_scores(run, dataset, job.settings.device), run)
-            entries.setdefault(job.folder.parent, []).append((job.label, entry))
+            scores = current_scores(run, dataset, "val", run.scores_folder(), job.settings.device)
+            entries.setdefault(job.folder.parent, []).append((job.label, Entry(job.folder.name, scores, run)))
         except Exception as error:
             if processes.count > 1:  # the others may not have failed, and would wait for this one
                 raise

@@ -100,6 +100,7 @@ def test_a_bad_grid_is_refused_before_any_run(scenes, text, cause):
 def test_names_tell_the_runs_apart(scenes):
     grid = write("grid.toml", QUICK + 'model = ["eomt", "pspnet"]\nfm.s = [2, 4]')
     assert "`fm.s` has no effect" in text_of("sweep", grid, scenes, "--dry-run")
+    assert "no effect" not in text_of("sweep", grid, scenes, "--set", "model=eomt", "--set", "method=fm", "--dry-run")
     changed = states(grid, scenes, "--set", "model=maskformer", "--set", "method=fm")
     assert list(changed) == ["maskformer-fm-s2-seed0", "maskformer-fm-s4-seed0"]
     long = write("long.toml", f'backbone = ["{"a" * 50}", "b"]\ncrop = [[64, 64], [96, 64]]\nlr = [1e-4, 1e-3]')

@@ -119,10 +119,9 @@ def _entries(source: Source, paths: list[str], device: str) -> "list[Entry]":
             continue
         dataset = source.run_data(run)
         if not has_current_scores(run, folder, dataset.split(split).counts.fingerprint()):
-            from ltss_train.evaluation import evaluate
+            from ltss_train.evaluation import current_scores  # only now, as it needs torch
 
-            evaluation = evaluate(run, dataset, split=split, device=device)
-            evaluation.save(folder, evaluation.scores())
+            current_scores(run, dataset, split, folder, device)
     return load_entries(paths, split, source.dataset)
 
 

@@ -38,7 +38,7 @@ def sweep(
 ) -> None:
     """Train a grid of models, methods and seeds, and compare them. Run it again to continue it."""
     from ltss_cli.score_view import show_comparison
-    from ltss_train.grid import grid_path, read_grid
+    from ltss_train.grid import grid_path, needs_dataset
     from ltss_train.sweeps import plan_sweep, run_sweep
 
     flags = {"preset": preset, "steps": steps, "device": device, "workers": source.workers}
@@ -50,7 +50,7 @@ def sweep(
         if not place:
             raise InputError(f"--data takes NAME=FOLDER, and '{binding}' names no folder.")
         named[name.strip()] = source.open(place)
-    needs_default = any(cell.dataset is None for cell in read_grid(grid_path(grid)))
+    needs_default = needs_dataset(grid_path(grid), settings)
     dataset = source.open(path) if path or needs_default or (source.dataset and not data) else None
     planned = plan_sweep(grid, dataset, data=named, out=out, only=only, workspace=source.workspace, **settings)
     if dry_run:
