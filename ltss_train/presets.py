@@ -14,9 +14,9 @@ from ltss_data.errors import InputError, some, unknown
 from ltss_data.run import RESUMABLE
 from ltss_train.config import merge
 from ltss_train.methods import METHODS, parse_method_names, require_fit
-from ltss_train.models.vit import is_vit
+from ltss_train.models.vit import PATCH, is_vit
 from ltss_train.processes import is_gpu
-from ltss_train.recipes import PRESETS, default_choices, preset_settings
+from ltss_train.recipes import PRESETS, PROBE_LADDER, default_choices, preset_settings
 from ltss_train.settings import Settings
 
 # timm's own default for these names is other weights than the recipe's.
@@ -63,12 +63,14 @@ def stated_settings(*layers: Mapping[str, Any]) -> Settings:
     preset = chosen.setdefault("preset", "standard" if on_gpu else "small")
     if not isinstance(preset, str) or preset not in PRESETS:
         raise unknown("preset", str(preset), PRESETS)
-    chosen = default_choices(preset, on_gpu) | chosen
+    chosen = default_choices(preset, on_gpu, chosen.get("backbone")) | chosen
     names = parse_method_names(chosen.pop("method"))
     require_fit(chosen["model"], names)
     values = preset_settings(preset, chosen["model"], on_gpu)
     for name in names:
         values |= METHODS[name].presets
+    if chosen.get("points") in (0, "0"):  # every pixel is scored, so none is drawn
+        values["point_balance"] = 0
     chosen["methods"] = {name: options.get(name, {}) for name in names}
     settings = convert(values | chosen, Settings, "Settings")
     if preset in ("standard", "paper"):
@@ -78,14 +80,33 @@ def stated_settings(*layers: Mapping[str, Any]) -> Settings:
 
 def resolve_settings(counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
     settings, (chosen, _) = stated_settings(*layers), merge(layers)
-    derived = {key: value for key, value in _derived(settings, counts).items() if key not in chosen}
-    settings = msgspec.structs.replace(settings, **derived)
+    if settings.preset == "best" and not chosen.keys() & {"backbone", "size", "crop"}:
+        settings = _unless_chosen(settings, _affordable(settings, counts, chosen), chosen)
+    if not is_vit(settings.backbone):
+        settings = msgspec.structs.replace(settings, cache_gib=0)
+    settings = _unless_chosen(settings, _derived(settings, counts), chosen)
     steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)
     if settings.preset == "best" and not chosen.keys() & {"steps", "epochs"}:
         steps = max(steps, 3 * (settings.warmup_steps + settings.backbone_warmup_steps))  # a small dataset's epochs
     if not steps:
         raise InputError("Settings: `steps` must be at least 1.")
     return msgspec.structs.replace(settings, steps=steps)
+
+
+def _unless_chosen(settings: Settings, changes: dict[str, Any], chosen: Mapping[str, Any]) -> Settings:
+    return msgspec.structs.replace(settings, **{key: value for key, value in changes.items() if key not in chosen})
+
+
+def _affordable(settings: Settings, counts: ClassCounts, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The strongest probe whose tokens all fit the cache. That also bounds the time spent on making them."""
+    if settings.model != "probe" or not settings.cache_gib or counts.sizes is None:
+        return {}
+    for changes, token_bytes in PROBE_LADDER:
+        own = _unless_chosen(settings, changes, chosen)
+        tokens = math.prod(_fitting_crop(own, counts.sizes)["crop"]) // PATCH**2
+        if len(counts) * (1 + own.flip) * tokens * token_bytes <= settings.cache_gib * 2**30:
+            break
+    return changes
 
 
 def _derived(settings: Settings, counts: ClassCounts) -> dict[str, Any]:
@@ -96,7 +117,7 @@ def _derived(settings: Settings, counts: ClassCounts) -> dict[str, Any]:
         derived |= _SWIN_LARGE if settings.backbone.startswith("swin_large") else {}
     else:
         derived |= _fitting_crop(settings, counts.sizes) if counts.sizes is not None else {}
-        derived |= _GENTLE_VIT if is_vit(settings.backbone) else {}
+        derived |= _GENTLE_VIT if is_vit(settings.backbone) and settings.model != "probe" else {}
     if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
         derived |= _FROM_SCRATCH
     if settings.model == "rankseg" and len(counts.names) > 150:

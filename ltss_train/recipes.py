@@ -8,6 +8,8 @@ from ltss_train.settings import Settings
 
 PRESETS = ("standard", "paper", "small", "tiny", "best")
 DINO_SMALL = "vit_small_patch14_reg4_dinov2.lvd142m"
+DINO_BASE = "vit_base_patch14_reg4_dinov2.lvd142m"
+ALL_BLOCKS = 100  # more than any ViT has
 
 # What defines a model, at any size.
 _ALWAYS: dict[str, dict[str, Any]] = {
@@ -17,6 +19,7 @@ _ALWAYS: dict[str, dict[str, Any]] = {
     "deeplabv3plus": {"hardest_share": 0.2},
     "segmenter": {"decoder_layers": 2},
     "rankseg": {"decoder_layers": 2},
+    "probe": {"frozen_blocks": ALL_BLOCKS, "point_balance": 0.4, "pixel_dice_weight": 1},
 }
 
 _SGD = {"optimiser": "sgd", "backbone_lr_factor": 1, "clip_norm": 0, "points": 0}
@@ -52,6 +55,7 @@ _PUBLISHED: dict[str, dict[str, Any]] = {
     "pspnet": _DEEPLAB | {"width": 512},
     "segmenter": _SEGMENTER,
     "rankseg": _SEGMENTER | {"weight_decay": 1e-6},
+    "probe": {"backbone": DINO_BASE, "lr": 4e-3, "weight_decay": 0.1, "warmup_steps": 50, "epochs": 40},
 }
 
 _SMALL = {
@@ -89,6 +93,7 @@ _SMALL_CHANGES: dict[str, dict[str, Any]] = {
     "pspnet": _SMALL_PIXELS | {"steps": 1500},
     "segmenter": _SMALL_PIXELS | _SMALL_VIT | {"lr": 6e-4},
     "rankseg": _SMALL_PIXELS | _SMALL_VIT | {"lr": 6e-4},
+    "probe": {"backbone": DINO_SMALL, "width": 256, "lr": 4e-3, "weight_decay": 0.1},
 }
 _TINY = {
     "backbone": "test_resnet",
@@ -109,7 +114,7 @@ _TINY = {
 
 _BEST_ON_CPU = {
     "backbone": DINO_SMALL,
-    "cache_gib": 4,
+    "cache_gib": 5,
     "size": 352,
     "points": 4096,
     "point_balance": 0.4,
@@ -117,19 +122,29 @@ _BEST_ON_CPU = {
     "steps": 2400,
     "save_every": 500,
 }
+_BEST_PROBE = {"backbone": DINO_BASE, "size": 448, "steps": 3000, "points": 2048, "eval_every": 0}
+# Ever cheaper changes to it, each with the bytes that a token takes in the cache.
+PROBE_LADDER: list[tuple[dict[str, Any], int]] = [
+    ({}, 3072),
+    ({"flip": False}, 3072),
+    ({"flip": False, "size": 320}, 3072),
+    ({"flip": False, "size": 320, "backbone": DINO_SMALL}, 1536),
+]
 
 
-def default_choices(preset: str, on_gpu: bool) -> dict[str, Any]:
+def default_choices(preset: str, on_gpu: bool, backbone: object) -> dict[str, Any]:
     if preset != "best":
         return {"model": "mask2former", "method": "baseline"}
-    return {"model": "eomt" if on_gpu else "semantic-fpn", "method": "tail"}
+    if backbone is None or is_vit(str(backbone)):
+        return {"model": "eomt" if on_gpu else "probe", "method": "tail"}
+    return {"model": "mask2former" if on_gpu else "semantic-fpn", "method": "tail"}
 
 
 def preset_settings(preset: str, model: str, on_gpu: bool) -> dict[str, Any]:
     if preset == "best" and on_gpu:
         return preset_settings("standard", model, on_gpu)
     if preset == "best":
-        return preset_settings("small", model, on_gpu) | _BEST_ON_CPU
+        return preset_settings("small", model, on_gpu) | _BEST_ON_CPU | (_BEST_PROBE if model == "probe" else {})
     if preset in ("standard", "paper"):
         return _ALWAYS.get(model, {}) | _PUBLISHED.get(model, {}) | {"ignored_as_negative": preset == "paper"}
     small = _SMALL | _ALWAYS.get(model, {}) | _SMALL_CHANGES.get(model, {})
@@ -145,7 +160,7 @@ _USERS = {
         "queries class_weight mask_weight dice_weight no_object_weight": QUERY_MODELS,
         "focal_masks focal_class_cost ignored_as_negative mask_normaliser": QUERY_MODELS,
         "hardest_share point_balance pixel_dice_weight": PIXEL_MODELS,
-        "width sync_norm": MODELS.keys() - VIT_MODELS,
+        "width sync_norm": MODELS.keys() - VIT_MODELS | {"probe"},
         "encoder_layers encoder_ffn": _DEFORMABLE,
         "heads decoder_ffn": {*_DEFORMABLE, "maskformer"},
         "decoder_layers": {*QUERY_MODELS, *VIT_MODELS},

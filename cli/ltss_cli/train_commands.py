@@ -37,7 +37,7 @@ def train(
         str | None,
         _setting(
             "mask2former (the default), maskformer, mask-dino, mp-former, group-detr, eomt; "
-            "per pixel: deeplabv3plus, semantic-fpn, pspnet, segmenter, rankseg."
+            "per pixel: deeplabv3plus, semantic-fpn, pspnet, segmenter, rankseg, probe."
         ),
     ] = None,
     backbone: Annotated[str | None, _setting("A timm model's name.")] = None,

@@ -12,6 +12,7 @@ from ltss_train.models.mask2former import Mask2Former
 from ltss_train.models.mask_dino import MaskDino
 from ltss_train.models.maskformer import MaskFormer
 from ltss_train.models.mp_former import MpFormer
+from ltss_train.models.probe import Probe
 from ltss_train.models.pspnet import PspNet
 from ltss_train.models.rankseg import RankSeg
 from ltss_train.models.segmenter import Segmenter
@@ -32,9 +33,10 @@ PIXEL_MODELS: dict[str, Callable[[Settings, int], nn.Module]] = {
     "pspnet": PspNet,
     "segmenter": Segmenter,
     "rankseg": RankSeg,
+    "probe": Probe,
 }
 MODELS = QUERY_MODELS | PIXEL_MODELS
-VIT_MODELS = ("eomt", "segmenter", "rankseg")
+VIT_MODELS = ("eomt", "segmenter", "rankseg", "probe")
 
 
 def parse_model_name(text: object) -> str:

@@ -1,6 +1,10 @@
 """timm's plain vision transformers as backbones."""
 
+from collections.abc import Callable
+from functools import partial
+
 import timm
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -15,6 +19,11 @@ PATCH = 16  # weights of another patch size, such as DINOv2's 14, are resampled 
 
 def is_vit(name: str) -> bool:
     return timm.models.is_model_in_modules(name, ["vision_transformer", "deit"])
+
+
+def patch_grid(images: Tensor) -> tuple[int, int]:
+    rows, columns = (-(-side // PADDING_MULTIPLE) * (PADDING_MULTIPLE // PATCH) for side in images.shape[2:])
+    return rows, columns
 
 
 class Vit(nn.Module):
@@ -55,26 +64,45 @@ class Vit(nn.Module):
 
     def tokens(self, images: Tensor, blocks: int) -> tuple[Tensor, tuple[int, int]]:
         """Those after so many blocks (B, prefix + h·w, D), and the patch grid (h, w)."""
+        frozen = min(blocks, self.frozen_blocks)
+        tokens = self.cached(partial(self.first_blocks, count=frozen), images)
+        return self.network.blocks[frozen:blocks](tokens), patch_grid(images)
+
+    def first_blocks(self, images: Tensor, count: int) -> Tensor:
+        patches = self.network.patch_embed(self.normalise(images))
+        return self.network.blocks[:count](self.network.norm_pre(self.network._pos_embed(patches)))
+
+    def cached(self, frozen_part: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         for module in self.attentions:  # the CPU's fused kernel takes twice as long as three plain operations
             module.fused_attn = not images.is_cpu
-        frozen = min(blocks, self.frozen_blocks)
-
-        def first_part(images: Tensor) -> Tensor:
-            patches = self.network.patch_embed(self.normalise(images))
-            return self.network.blocks[:frozen](self.network.norm_pre(self.network._pos_embed(patches)))
-
-        tokens = (
-            self.memo(first_part, images)
-            if self.memo.budget and self.training and images.is_cpu
-            else first_part(images)
-        )
-        rows, columns = (-(-side // PADDING_MULTIPLE) * (PADDING_MULTIPLE // PATCH) for side in images.shape[2:])
-        return self.network.blocks[frozen:blocks](tokens), (rows, columns)
+        worth_keeping = self.memo.budget and self.training and images.is_cpu
+        return self.memo(frozen_part, images) if worth_keeping else frozen_part(images)
 
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
         """The final patch tokens (B, h·w, D), and their grid."""
         tokens, grid = self.tokens(images, len(self.network.blocks))
         return self.network.norm(tokens)[:, self.prefix :], grid
+
+
+class VitTaps(Vit):
+    """The patch tokens after the last block and two blocks before, each standardised: (B, h·w, 2·D)"""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.network.norm = nn.Identity()
+        self.is_frozen = self.frozen_blocks >= len(self.network.blocks)
+        if not self.is_frozen:
+            self.memo = Memo(0)
+
+    def taps(self, images: Tensor) -> Tensor:
+        earlier = self.first_blocks(images, len(self.network.blocks) - 2)
+        both = torch.stack([earlier, self.network.blocks[-2:](earlier)], dim=2)[:, self.prefix :]
+        taps = F.layer_norm(both, [self.width]).flatten(2)
+        return taps.bfloat16() if self.is_frozen else taps  # so that twice as many fit the cache
+
+    def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        taps = self.cached(self.taps, images)
+        return taps if torch.is_autocast_enabled("cpu") else taps.float(), patch_grid(images)
 
 
 class VitPyramid(nn.Module):
