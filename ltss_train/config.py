@@ -11,6 +11,8 @@ from ltss_train.methods import METHODS
 from ltss_train.models import parse_model_name
 from ltss_train.settings import Settings
 
+_KEYWORDS = {"preset", "precision", "optimiser", "head", "mask_normaliser"}  # in any letter case
+
 
 def read_config(config: str | Path | None) -> dict[str, Any]:
     """A TOML file, or the published settings of a benchmark. Keys may be spelt like flags."""
@@ -66,4 +68,6 @@ def merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str
                 raise unknown("setting", key, sorted({*Settings.__struct_fields__, "method", *METHODS} - {"methods"}))
     if "model" in chosen:
         chosen["model"] = parse_model_name(chosen["model"])
+    for key in chosen.keys() & _KEYWORDS:
+        chosen[key] = chosen[key].strip().lower() if isinstance(chosen[key], str) else chosen[key]
     return chosen, options

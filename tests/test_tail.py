@@ -36,6 +36,16 @@ def marked():
     return open_dataset("data")
 
 
+def test_classes_below_the_median_are_repeated(marked):
+    def factors(method, **own):
+        return plan(marked, method=method, **own, **TINY).sampler.factors
+
+    held = np.isin(marked.split().ids, ["0", "1"])
+    assert factors("tail") == pytest.approx(np.where(held, (12 / 2) ** 0.5, 1))
+    assert (factors("tail", tail={"repeat_below": 0}) == 1).all()
+    assert factors("rfs,tail", rfs={"t": 4 / 6}) == pytest.approx(np.where(held, 2, 1))
+
+
 def test_patches_bring_a_tail_class_with_its_surroundings(marked):
     (paste,) = plan(marked, method="tail", crop=96, **TINY).pastes
     held = 0
