@@ -132,7 +132,7 @@ def _fitting_crop(settings: Settings, sizes: np.ndarray) -> dict[str, Any]:
     if not settings.cache_gib:  # most of a typical image, so that little of a small budget is spent on padding
         return {"crop": tuple(32 * max(1, round(0.88 * side / 32)) for side in sides)}
     # All of every image, so that its crop is the same each time.
-    if min(np.mean(aspects > 1), np.mean(aspects < 1)) > 0.1:
+    if min(np.mean(aspects > 1), np.mean(aspects < 1)) > 0.02:  # the other way round, an image would never fit
         sides = [1.25 * settings.size] * 2
     crop = tuple(32 * math.ceil(side / 32) for side in sides)
     return {"crop": crop, "max_size": max(crop)}

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from helpers import TINY, first_batch, ltss, photo, save
-from ltss_train import plan
+from ltss_train import plan, train
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.pixels import PixelCriterion
@@ -99,6 +99,12 @@ def test_best_shrinks_until_its_tokens_fit_the_cache(megabytes, given, expected)
     settings = plan("data", preset="best", device="cpu", cache_gib=megabytes * 1e6 / 2**30, **given).settings
     assert (settings.backbone.split("_")[1], settings.size, settings.flip) == expected
     assert settings.crop == (settings.size, settings.size)
+
+
+def test_a_cached_run_hands_on_the_size_that_fits_its_crop(scenes):
+    first = train(scenes, model="probe", cache_gib=1, steps=1, **TINY)
+    settings = plan(scenes, preset="best", init=str(first.folder), device="cpu").settings
+    assert (settings.size, settings.max_size) == (96, max(settings.crop))
 
 
 def test_best_on_a_resnet_has_no_cache_and_so_keeps_its_patches(scenes):
