@@ -36,14 +36,17 @@ def marked():
     return open_dataset("data")
 
 
-def test_classes_below_the_median_are_repeated(marked):
-    def factors(method, **own):
-        return plan(marked, method=method, **own, **TINY).sampler.factors
-
+def test_with_a_cache_repeats_take_the_place_of_patches(marked):
     held = np.isin(marked.split().ids, ["0", "1"])
-    assert factors("tail") == pytest.approx(np.where(held, (12 / 2) ** 0.5, 1))
-    assert (factors("tail", tail={"repeat_below": 0}) == 1).all()
-    assert factors("rfs,tail", rfs={"t": 4 / 6}) == pytest.approx(np.where(held, 2, 1))
+    for given, factor, pastes in [
+        ({}, 1, 1),
+        ({"cache_gib": 1}, (12 / 2) ** 0.5, 0),  # the median class is in all 12 images
+        ({"cache_gib": 1, "tail": {"patches": 0}}, 1, 0),
+        ({"cache_gib": 1, "tail": {"patches": 2}}, 1, 1),
+        ({"cache_gib": 1, "method": "rfs,tail", "rfs": {"t": 4 / 6}}, 2, 0),
+    ]:
+        stages = plan(marked, **{"model": "probe", "method": "tail"} | given, **TINY)
+        assert stages.sampler.factors == pytest.approx(np.where(held, factor, 1)) and len(stages.pastes) == pastes
 
 
 def test_patches_bring_a_tail_class_with_its_surroundings(marked):

@@ -1,18 +1,17 @@
-"""The recommended recipe: FM divided by its matches, repeats, a partial class prior and patches of tail classes."""
+"""The recommended recipe: FM divided by its matches, a partial class prior, and patches of the tail classes."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
-from ltss_data.counts import ClassCounts
 from ltss_data.frequencies import frequencies_of
 from ltss_train.data.patches import PatchPaste
 from ltss_train.methods.balanced_softmax import BalancedSoftmax
 from ltss_train.methods.base import Method, Stages
 from ltss_train.methods.fm import FrequencyBasedMatcher
 from ltss_train.methods.rfs import RepeatFactorSampling
-from ltss_train.settings import NonNegative, Share
+from ltss_train.settings import NonNegative
 
 
 class Tail(Method, frozen=True):
@@ -21,21 +20,20 @@ class Tail(Method, frozen=True):
 
     tau: NonNegative = 0.5
     patches: Annotated[float, msgspec.Meta(ge=0, le=20)] | None = None  # in a crop, on average
-    repeat_below: Share | None = None  # RFS's threshold; by default the median frequency of the present classes
-
-    def resolved(self, counts: ClassCounts) -> Self:
-        frequencies = frequencies_of(counts)
-        median = float(np.median(frequencies[frequencies > 0]))
-        return msgspec.structs.replace(self, repeat_below=median) if self.repeat_below is None else self
 
     def apply(self, stages: Stages) -> None:
-        if not stages.settings.methods.keys() & {"rfs", "cas"}:  # a sampler that the user names takes its place
-            stages.sampler = RepeatFactorSampling(self.repeat_below).sampler(stages.split.counts)
         if not stages.per_pixel:
             FrequencyBasedMatcher().apply(stages)
         BalancedSoftmax(self.tau).apply(stages)
-        patches = self.patches
-        if patches is None:  # a crop with a patch never comes again, so it would miss a frozen backbone's cache
-            patches = 0 if stages.settings.cache_gib else 1
-        if patches:
-            stages.pastes.append(PatchPaste(stages.split, stages.settings, patches))
+        # A crop with a patch never comes again, so it would miss a frozen backbone's cache.
+        if self.patches is None and stages.settings.cache_gib:
+            _repeat_the_rarer_half(stages)
+        elif self.patches != 0:
+            stages.pastes.append(PatchPaste(stages.split, stages.settings, self.patches or 1))
+
+
+def _repeat_the_rarer_half(stages: Stages) -> None:
+    if not stages.settings.methods.keys() & {"rfs", "cas"}:  # a sampler that the user names stays
+        frequencies = frequencies_of(stages.split.counts)
+        median = float(np.median(frequencies[frequencies > 0]))
+        stages.sampler = RepeatFactorSampling(median).sampler(stages.split.counts)
