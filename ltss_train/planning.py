@@ -14,6 +14,7 @@ from ltss_train.config import read_config
 from ltss_train.methods import METHODS, build_stages, parse_method_names
 from ltss_train.methods.base import Stages, no_effect
 from ltss_train.presets import resolve_settings
+from ltss_train.processes import is_gpu
 from ltss_train.recipes import matters
 from ltss_train.settings import Settings
 from ltss_train.warm_start import inherited_settings, require_same_model
@@ -42,7 +43,17 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     _try_backbone(stages.settings, len(data.classes))
     is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
     _note_idle_settings(stages.settings, settings if is_benchmark else given)
+    if _runs_a_large_vit_every_step(stages):
+        log.warning(
+            "With these settings nothing can be cached, so the ViT runs in every step. That may take hours on a CPU."
+        )
     return stages
+
+
+def _runs_a_large_vit_every_step(stages: Stages) -> bool:
+    settings = stages.settings
+    is_best_probe = (settings.preset, settings.model) == ("best", "probe") and not is_gpu(settings.device)
+    return is_best_probe and (bool(stages.pastes) or not settings.cache_gib)
 
 
 def _try_backbone(settings: Settings, classes: int) -> None:
@@ -60,6 +71,10 @@ def _try_backbone(settings: Settings, classes: int) -> None:
 def _note_idle_settings(settings: Settings, given: dict[str, Any]) -> None:
     idle = {
         "backbone_weights": (settings.init, "--init gives all the weights"),
+        "cache_gib": (
+            given.get("cache_gib") and not settings.cache_gib,
+            "it needs a CPU, frozen blocks, and no colour jitter, random scale or stochastic depth",
+        ),
         "eval_every": (
             settings.eval_every > settings.steps,
             "it is longer than the run, which is validated at its end only",

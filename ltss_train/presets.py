@@ -16,7 +16,7 @@ from ltss_train.config import merge
 from ltss_train.methods import METHODS, parse_method_names, require_fit
 from ltss_train.models.vit import PATCH, is_vit
 from ltss_train.processes import is_gpu
-from ltss_train.recipes import PRESETS, PROBE_LADDER, default_choices, preset_settings
+from ltss_train.recipes import DINO_SMALL, PRESETS, PROBE_LADDER, default_choices, preset_settings
 from ltss_train.settings import Settings
 
 # timm's own default for these names is other weights than the recipe's.
@@ -80,11 +80,10 @@ def stated_settings(*layers: Mapping[str, Any]) -> Settings:
 
 def resolve_settings(counts: ClassCounts, *layers: Mapping[str, Any]) -> Settings:
     settings, (chosen, _) = stated_settings(*layers), merge(layers)
-    if settings.preset == "best" and not chosen.keys() & {"backbone", "size", "crop"}:
-        settings = _unless_chosen(settings, _affordable(settings, counts, chosen), chosen)
-    if not is_vit(settings.backbone):
-        settings = msgspec.structs.replace(settings, cache_gib=0)
-    settings = _unless_chosen(settings, _derived(settings, counts), chosen)
+    for derive in (_for_backbone, _affordable, _for_data):
+        settings = _unless_chosen(settings, derive(settings, counts, chosen), chosen)
+        if not _crops_repeat(settings):
+            settings = msgspec.structs.replace(settings, cache_gib=0)
     steps = settings.steps or math.ceil((settings.epochs or 0) * len(counts) / settings.batch_size)
     if settings.preset == "best" and not chosen.keys() & {"steps", "epochs"}:
         steps = max(steps, 3 * (settings.warmup_steps + settings.backbone_warmup_steps))  # a small dataset's epochs
@@ -97,29 +96,47 @@ def _unless_chosen(settings: Settings, changes: dict[str, Any], chosen: Mapping[
     return msgspec.structs.replace(settings, **{key: value for key, value in changes.items() if key not in chosen})
 
 
+def _is_full_size(settings: Settings) -> bool:
+    return settings.preset in ("standard", "paper") or (settings.preset == "best" and is_gpu(settings.device))
+
+
+def _crops_repeat(settings: Settings) -> bool:
+    """Whether frozen blocks would ever give the same output twice, on a device that has the cache."""
+    varies = settings.drop_path or settings.colour_jitter or settings.scales[0] != settings.scales[1]
+    return bool(settings.frozen_blocks) and is_vit(settings.backbone) and not varies and not is_gpu(settings.device)
+
+
+def _for_backbone(settings: Settings, counts: ClassCounts, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    derived: dict[str, Any] = {}
+    if _is_full_size(settings):
+        derived |= {"drop_path": 0.3} if settings.backbone.startswith("swin") else {}
+        derived |= _SWIN_LARGE if settings.backbone.startswith("swin_large") else {}
+    elif is_vit(settings.backbone) and settings.model != "probe":
+        derived |= _GENTLE_VIT
+    if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
+        derived |= _FROM_SCRATCH
+    return derived
+
+
 def _affordable(settings: Settings, counts: ClassCounts, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The strongest probe whose tokens all fit the cache. That also bounds the time spent on making them."""
-    if settings.model != "probe" or not settings.cache_gib or counts.sizes is None:
+    if (settings.preset, settings.model) != ("best", "probe") or not settings.cache_gib or counts.sizes is None:
         return {}
-    for changes, token_bytes in PROBE_LADDER:
+    for changes in PROBE_LADDER[: -1 if "backbone_weights" in chosen else None]:  # a file fits one backbone only
         own = _unless_chosen(settings, changes, chosen)
-        tokens = math.prod(_fitting_crop(own, counts.sizes)["crop"]) // PATCH**2
-        if len(counts) * (1 + own.flip) * tokens * token_bytes <= settings.cache_gib * 2**30:
+        crop = own.crop if "crop" in chosen else _fitting_crop(own, counts.sizes)["crop"]
+        token_bytes = 2 * 2 * (384 if own.backbone == DINO_SMALL else 768)  # two taps in bf16
+        if len(counts) * (1 + own.flip) * math.prod(crop) // PATCH**2 * token_bytes <= settings.cache_gib * 2**30:
             break
     return changes
 
 
-def _derived(settings: Settings, counts: ClassCounts) -> dict[str, Any]:
-    """What follows from the backbone and the data, unless the user says otherwise."""
+def _for_data(settings: Settings, counts: ClassCounts, chosen: Mapping[str, Any]) -> dict[str, Any]:
     derived: dict[str, Any] = {}
-    if settings.preset in ("standard", "paper") or (settings.preset == "best" and is_gpu(settings.device)):
-        derived |= {"drop_path": 0.3} if settings.backbone.startswith("swin") else {}
-        derived |= _SWIN_LARGE if settings.backbone.startswith("swin_large") else {}
-    else:
-        derived |= _fitting_crop(settings, counts.sizes) if counts.sizes is not None else {}
-        derived |= _GENTLE_VIT if is_vit(settings.backbone) and settings.model != "probe" else {}
-    if settings.backbone_weights == "none" and not settings.init:  # there are no statistics or features to preserve
-        derived |= _FROM_SCRATCH
+    if settings.cache_gib and "crop" in chosen:  # whole images must fit it, or no crop would come twice
+        derived |= {"size": min(settings.size, *settings.crop), "max_size": max(settings.crop)}
+    elif not _is_full_size(settings) and counts.sizes is not None:
+        derived |= _fitting_crop(settings, counts.sizes)
     if settings.model == "rankseg" and len(counts.names) > 150:
         derived["kept_classes"] = 150
     return derived

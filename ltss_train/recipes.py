@@ -19,7 +19,8 @@ _ALWAYS: dict[str, dict[str, Any]] = {
     "deeplabv3plus": {"hardest_share": 0.2},
     "segmenter": {"decoder_layers": 2},
     "rankseg": {"decoder_layers": 2},
-    "probe": {"frozen_blocks": ALL_BLOCKS, "point_balance": 0.4, "pixel_dice_weight": 1},
+    "probe": {"frozen_blocks": ALL_BLOCKS, "point_balance": 0.4, "pixel_dice_weight": 1}
+    | {"backbone_lr_factor": 0.015, "layer_decay": 0.85},  # for blocks that a user thaws
 }
 
 _SGD = {"optimiser": "sgd", "backbone_lr_factor": 1, "clip_norm": 0, "points": 0}
@@ -122,13 +123,16 @@ _BEST_ON_CPU = {
     "steps": 2400,
     "save_every": 500,
 }
-_BEST_PROBE = {"backbone": DINO_BASE, "size": 448, "steps": 3000, "points": 2048, "eval_every": 0}
-# Ever cheaper changes to it, each with the bytes that a token takes in the cache.
-PROBE_LADDER: list[tuple[dict[str, Any], int]] = [
-    ({}, 3072),
-    ({"flip": False}, 3072),
-    ({"flip": False, "size": 320}, 3072),
-    ({"flip": False, "size": 320, "backbone": DINO_SMALL}, 1536),
+_BEST_CHANGES: dict[str, dict[str, Any]] = {
+    "probe": {"backbone": DINO_BASE, "size": 448, "steps": 3000, "points": 2048, "eval_every": 0},
+    "deeplabv3plus": {"backbone": _SMALL["backbone"]},  # these two take no ViT
+    "pspnet": {"backbone": _SMALL["backbone"]},
+}
+PROBE_LADDER: list[dict[str, Any]] = [  # ever cheaper changes to the best probe
+    {},
+    {"flip": False},
+    {"flip": False, "size": 320},
+    {"flip": False, "size": 320, "backbone": DINO_SMALL},
 ]
 
 
@@ -144,7 +148,7 @@ def preset_settings(preset: str, model: str, on_gpu: bool) -> dict[str, Any]:
     if preset == "best" and on_gpu:
         return preset_settings("standard", model, on_gpu)
     if preset == "best":
-        return preset_settings("small", model, on_gpu) | _BEST_ON_CPU | (_BEST_PROBE if model == "probe" else {})
+        return preset_settings("small", model, on_gpu) | _BEST_ON_CPU | _BEST_CHANGES.get(model, {})
     if preset in ("standard", "paper"):
         return _ALWAYS.get(model, {}) | _PUBLISHED.get(model, {}) | {"ignored_as_negative": preset == "paper"}
     small = _SMALL | _ALWAYS.get(model, {}) | _SMALL_CHANGES.get(model, {})
@@ -164,7 +168,7 @@ _USERS = {
         "sync_norm": MODELS.keys() - VIT_MODELS,
         "encoder_layers encoder_ffn": _DEFORMABLE,
         "heads decoder_ffn": {*_DEFORMABLE, "maskformer"},
-        "decoder_layers": {*QUERY_MODELS, *VIT_MODELS},
+        "decoder_layers": {*QUERY_MODELS, *VIT_MODELS} - {"probe"},
         "dropout": {"maskformer", *PIXEL_MODELS} - {"semantic-fpn"},
         "query_groups": ["group-detr"],
         "label_noise": ["mask-dino", "mp-former"],
@@ -177,6 +181,8 @@ _USERS = {
 
 
 def matters(key: str, settings: Settings) -> bool:
+    if key in ("backbone_lr_factor", "backbone_warmup_steps", "layer_decay") and settings.frozen_blocks >= ALL_BLOCKS:
+        return False
     if key in ("frozen_blocks", "cache_gib", "layer_decay"):
         return is_vit(settings.backbone)
     if key == "frozen_norm":

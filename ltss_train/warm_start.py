@@ -34,8 +34,8 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
     run = Run.open(init)
     first = settings_of(run)
     if not second_stage:
-        sized: tuple[str, ...] = ("crop",) if is_vit(first.backbone) else ()  # it shapes the position embedding
-        sized += ("size", "max_size") if first.cache_gib else ()  # at which whole images fit that crop
+        sized = ["crop"] if is_vit(first.backbone) else []  # it shapes the position embedding
+        sized += ["cache_gib", "size", "max_size"] if first.cache_gib else []  # at these, whole images fit that crop
         return {key: getattr(first, key) for key in (*ARCHITECTURE, *sized) if matters(key, first)}
     if not run.is_finished:
         raise InputError(f"{init} is not finished. Continue it with `ltss train --resume {init}` first.")

@@ -5,12 +5,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from helpers import TINY, first_batch, ltss, photo, save
+from helpers import TINY, first_batch, ltss, photo, save, text_of
 from ltss_train import plan, train
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.pixels import PixelCriterion
 from ltss_train.losses.targets import Targets
+from ltss_train.models import MODELS
 from ltss_train.models.memo import Memo
 from ltss_train.models.outputs import PixelOutput
 
@@ -40,7 +41,7 @@ def test_the_memo_keeps_to_its_budget():
     assert len(calls) == 4
 
 
-@pytest.mark.parametrize("model", ["semantic-fpn", "eomt"])
+@pytest.mark.parametrize("model", ["semantic-fpn", "eomt", "probe"])
 def test_cached_blocks_give_the_same_gradients(scenes, model):
     results = []
     for gib in (0, 1):
@@ -89,7 +90,9 @@ def test_the_probe_reads_timms_own_intermediate_tokens(scenes):
         (6, {}, ("small", 320, False)),
         (1, {}, ("small", 320, False)),
         (13, {"flip": True}, ("base", 320, True)),
-        (1, {"size": 512}, ("base", 512, True)),
+        (1, {"size": 512}, ("small", 512, False)),
+        (1, {"backbone_weights": "base.safetensors"}, ("base", 320, False)),
+        (25, {"crop": 384}, ("base", 384, True)),
     ],
 )
 def test_best_shrinks_until_its_tokens_fit_the_cache(megabytes, given, expected):
@@ -102,9 +105,28 @@ def test_best_shrinks_until_its_tokens_fit_the_cache(megabytes, given, expected)
 
 
 def test_a_cached_run_hands_on_the_size_that_fits_its_crop(scenes):
-    first = train(scenes, model="probe", cache_gib=1, steps=1, **TINY)
-    settings = plan(scenes, preset="best", init=str(first.folder), device="cpu").settings
-    assert (settings.size, settings.max_size) == (96, max(settings.crop))
+    first = train(scenes, model="probe", frozen_blocks=6, cache_gib=1, steps=1, **TINY)
+    for preset in ("best", "small"):
+        settings = plan(scenes, preset=preset, init=str(first.folder), device="cpu").settings
+        assert (settings.size, settings.max_size, settings.cache_gib) == (96, max(settings.crop), 1)
+    learner, batch = first_batch(plan(scenes, method="crt", init=str(first.folder), device="cpu"))
+    learner.model.eval()  # as a second stage does
+    learner.gradients(0, batch, learner.totals(batch))
+    assert learner.model.backbone.memo.known
+
+
+@pytest.mark.parametrize("change", ["colour_jitter=true", "backbone_weights=none", "drop_path=0.1", "tail.patches=1"])
+def test_best_says_when_it_cannot_cache(scenes, change):
+    command = "train", scenes, "--preset", "best", "--device", "cpu", "--dry-run"
+    assert "nothing can be cached" in text_of(*command, "--set", change)
+    assert "nothing can be cached" not in text_of(*command)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_best_takes_any_model(scenes, model):
+    settings = plan(scenes, preset="best", model=model, device="cpu").settings
+    assert bool(settings.cache_gib) == (model not in ("deeplabv3plus", "pspnet"))
+    assert not settings.cache_gib or settings.lr * settings.backbone_lr_factor < 1.1e-4  # more would undo DINOv2
 
 
 def test_best_on_a_resnet_has_no_cache_and_so_keeps_its_patches(scenes):

@@ -45,7 +45,7 @@ def test_with_a_cache_repeats_take_the_place_of_patches(marked):
         ({"cache_gib": 1, "tail": {"patches": 2}}, 1, 1),
         ({"cache_gib": 1, "method": "rfs,tail", "rfs": {"t": 4 / 6}}, 2, 0),
     ]:
-        stages = plan(marked, **{"model": "probe", "method": "tail"} | given, **TINY)
+        stages = plan(marked, **{"model": "probe", "method": "tail", "frozen_blocks": 6} | given, **TINY)
         assert stages.sampler.factors == pytest.approx(np.where(held, factor, 1)) and len(stages.pastes) == pastes
 
 

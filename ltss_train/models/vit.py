@@ -75,7 +75,7 @@ class Vit(nn.Module):
     def cached(self, frozen_part: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         for module in self.attentions:  # the CPU's fused kernel takes twice as long as three plain operations
             module.fused_attn = not images.is_cpu
-        worth_keeping = self.memo.budget and self.training and images.is_cpu
+        worth_keeping = self.memo.budget and images.is_cpu and torch.is_grad_enabled()  # so not in inference
         return self.memo(frozen_part, images) if worth_keeping else frozen_part(images)
 
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
@@ -91,17 +91,16 @@ class VitTaps(Vit):
         super().__init__(settings)
         self.network.norm = nn.Identity()
         self.is_frozen = self.frozen_blocks >= len(self.network.blocks)
-        if not self.is_frozen:
-            self.memo = Memo(0)
 
     def taps(self, images: Tensor) -> Tensor:
-        earlier = self.first_blocks(images, len(self.network.blocks) - 2)
+        count = len(self.network.blocks) - 2
+        earlier = self.first_blocks(images, count) if self.is_frozen else self.tokens(images, count)[0]
         both = torch.stack([earlier, self.network.blocks[-2:](earlier)], dim=2)[:, self.prefix :]
         taps = F.layer_norm(both, [self.width]).flatten(2)
         return taps.bfloat16() if self.is_frozen else taps  # so that twice as many fit the cache
 
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
-        taps = self.cached(self.taps, images)
+        taps = self.cached(self.taps, images) if self.is_frozen else self.taps(images)
         return taps if torch.is_autocast_enabled("cpu") else taps.float(), patch_grid(images)
 
 
