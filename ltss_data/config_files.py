@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 import msgspec
 
@@ -24,7 +24,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in document.items()}
 
 
+def lower_cased(values: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    return values | {key: values[key].strip().lower() for key in keys if isinstance(values.get(key), str)}
+
+
 def convert(values: dict[str, Any], schema: type[T], origin: object) -> T:
+    """A keyword may be typed in any letter case."""
+    keywords = {field.name for field in msgspec.structs.fields(schema) if get_origin(field.type) is Literal}
+    values = lower_cased(values, keywords)
     for key in values:
         if key not in schema.__struct_fields__:
             raise InputError(f"{origin}: {unknown('key', key, schema.__struct_fields__)}")

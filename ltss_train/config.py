@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ltss_data.benchmarks import benchmark_names, load_benchmark
-from ltss_data.config_files import read_toml
+from ltss_data.config_files import lower_cased, read_toml
 from ltss_data.errors import InputError, unknown
 from ltss_train.methods import METHODS
 from ltss_train.models import parse_model_name
 from ltss_train.settings import Settings
-
-_KEYWORDS = {"preset", "precision", "optimiser", "head", "mask_normaliser"}  # in any letter case
 
 
 def read_config(config: str | Path | None) -> dict[str, Any]:
@@ -68,6 +66,4 @@ def merge(layers: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str
                 raise unknown("setting", key, sorted({*Settings.__struct_fields__, "method", *METHODS} - {"methods"}))
     if "model" in chosen:
         chosen["model"] = parse_model_name(chosen["model"])
-    for key in chosen.keys() & _KEYWORDS:
-        chosen[key] = chosen[key].strip().lower() if isinstance(chosen[key], str) else chosen[key]
-    return chosen, options
+    return lower_cased(chosen, {"preset", "device"}), options

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    if name == "auto":
+    if (name := name.strip().lower()) == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", name):
         raise InputError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
@@ -41,9 +41,12 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
+def uses_bf16(device: torch.device, precision: str) -> bool:
+    return precision == "bf16" or (precision == "auto" and has_bf16(device))
+
+
 def autocast(device: torch.device, precision: str) -> AbstractContextManager:
-    enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled)
+    return torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision))
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,8 @@ def _checked_splits(dataset: Dataset, split: str, stages: Stages, processes: Pro
         f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "
         f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {len(stages.split.ids):,}."
     )
+    if settings.cache_gib:
+        log.info("Steps are far slower until the ViT has seen each image once, so the time left is too long at first.")
     if "val" not in dataset.split_names or split == "val":
         log.warning("There is no val split to score this run on. `ltss split` makes one.")
         return None

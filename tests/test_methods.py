@@ -228,8 +228,10 @@ def test_settings_come_from_the_preset_then_the_file_then_flags(scenes):
     ]
     assert settings["methods"] == {"fm": {"t": 0.1, "s": 3, "rule": "paper", "level": "image"}}
     assert "Did you mean 'queries'" in refusal("train", "--config", write("bad.toml", "querys = 3"), "--dry-run")
-    typed = plan(scenes, config=write("typed.toml", 'Preset = "Tiny"\noptimiser = "SGD"')).settings
-    assert (typed.preset, typed.optimiser) == ("tiny", "sgd")
+    text = 'Preset = "Tiny"\noptimiser = "SGD"\ndevice = "CPU"\nmethod = "FM"\nfm.rule = "Release"'
+    typed = ltss("train", "--config", write("typed.toml", text), "--dry-run")["settings"]
+    assert [typed[key] for key in ("preset", "optimiser", "device")] == ["tiny", "sgd", "cpu"]
+    assert typed["methods"]["fm"]["rule"] == "release"
     assert "`lr`" in refusal("train", "--lr", -1, "--dry-run")
     assert "queries=6" in refusal("train", "--set", "queries=3", "--dry-run")
     swin = ltss("train", "--preset", "paper", "--backbone", "swin_large_patch4_window12_384", "--dry-run")["settings"]
