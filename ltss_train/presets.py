@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import torch
 
 from ltss_data.config_files import convert
 from ltss_data.counts import ClassCounts
@@ -15,7 +16,7 @@ from ltss_data.run import RESUMABLE
 from ltss_train.config import merge
 from ltss_train.methods import METHODS, parse_method_names, require_fit
 from ltss_train.models.vit import PATCH, is_vit
-from ltss_train.processes import is_gpu
+from ltss_train.processes import is_gpu, uses_bf16
 from ltss_train.recipes import DINO_SMALL, PRESETS, PROBE_LADDER, default_choices, preset_settings
 from ltss_train.settings import Settings
 
@@ -119,16 +120,21 @@ def _for_backbone(settings: Settings, counts: ClassCounts, chosen: Mapping[str, 
 
 
 def _affordable(settings: Settings, counts: ClassCounts, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The strongest probe whose tokens all fit the cache. That also bounds the time spent on making them."""
+    """The strongest probe whose tokens all fit the cache, which also bounds the time to make them, and its length."""
     if (settings.preset, settings.model) != ("best", "probe") or not settings.cache_gib or counts.sizes is None:
         return {}
+    budget = settings.cache_gib * 2**30
+    if not uses_bf16(torch.device("cpu"), settings.precision):  # a token then takes over twice as long to make
+        budget /= 2
     for changes in PROBE_LADDER[: -1 if "backbone_weights" in chosen else None]:  # a file fits one backbone only
         own = _unless_chosen(settings, changes, chosen)
         crop = own.crop if "crop" in chosen else _fitting_crop(own, counts.sizes)["crop"]
         token_bytes = 2 * 2 * (384 if own.backbone == DINO_SMALL else 768)  # two taps in bf16
-        if len(counts) * (1 + own.flip) * math.prod(crop) // PATCH**2 * token_bytes <= settings.cache_gib * 2**30:
+        crops = len(counts) * (1 + own.flip)
+        if crops * math.prod(crop) // PATCH**2 * token_bytes <= budget:
             break
-    return changes
+    steps = int(np.clip(10 * crops / settings.batch_size, settings.steps // 2, settings.steps))  # ten passes
+    return changes if "epochs" in chosen else changes | {"steps": steps}
 
 
 def _for_data(settings: Settings, counts: ClassCounts, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -151,5 +157,6 @@ def _fitting_crop(settings: Settings, sizes: np.ndarray) -> dict[str, Any]:
     # All of every image, so that its crop is the same each time.
     if min(np.mean(aspects > 1), np.mean(aspects < 1)) > 0.02:  # the other way round, an image would never fit
         sides = [1.25 * settings.size] * 2
-    crop = tuple(32 * math.ceil(side / 32) for side in sides)
+    # Shrinking images by up to 1% is better than padding them with two more rows of tokens.
+    crop = tuple(32 * math.ceil(max(settings.size, 0.99 * side) / 32) for side in sides)
     return {"crop": crop, "max_size": max(crop)}

@@ -124,7 +124,8 @@ _BEST_ON_CPU = {
     "save_every": 500,
 }
 _BEST_CHANGES: dict[str, dict[str, Any]] = {
-    "probe": {"backbone": DINO_BASE, "size": 448, "steps": 3000, "points": 2048, "eval_every": 0},
+    "probe": {"backbone": DINO_BASE, "size": 448, "steps": 3000, "points": 2048, "eval_every": 0}
+    | {"weight_decay": 0.5, "dropout": 0.25},  # in place of augmentation
     "deeplabv3plus": {"backbone": _SMALL["backbone"]},  # these two take no ViT
     "pspnet": {"backbone": _SMALL["backbone"]},
 }

@@ -93,15 +93,37 @@ def test_the_probe_reads_timms_own_intermediate_tokens(scenes):
         (1, {"size": 512}, ("small", 512, False)),
         (1, {"backbone_weights": "base.safetensors"}, ("base", 320, False)),
         (25, {"crop": 384}, ("base", 384, True)),
+        (49, {"precision": "fp32"}, ("base", 448, True)),
+        (48, {"precision": "fp32"}, ("base", 448, False)),
     ],
 )
 def test_best_shrinks_until_its_tokens_fit_the_cache(megabytes, given, expected):
     for index in range(5):
         photo(f"data/images/train/{index}.png", labels := np.eye(40))
         save(f"data/annotations/train/{index}.png", labels)
-    settings = plan("data", preset="best", device="cpu", cache_gib=megabytes * 1e6 / 2**30, **given).settings
+    given = {"precision": "bf16", "cache_gib": megabytes * 1e6 / 2**30} | given
+    settings = plan("data", preset="best", device="cpu", **given).settings
     assert (settings.backbone.split("_")[1], settings.size, settings.flip) == expected
     assert settings.crop == (settings.size, settings.size)
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "given", "expected"),
+    [
+        (True, {}, (True, 2000)),  # ten passes over 400 images and their mirror images, four at a time
+        (False, {}, (False, 1500)),
+        (True, {"batch_size": 2}, (True, 3000)),
+        (False, {"steps": 7}, (False, 7)),
+        (False, {"epochs": 4}, (False, 400)),
+    ],
+)
+def test_best_takes_its_flips_and_length_from_the_cpu_and_the_data(monkeypatch, has_bf16, given, expected):
+    monkeypatch.setattr("ltss_train.processes.has_bf16", lambda device: has_bf16)
+    for index in range(400):
+        photo(f"data/images/train/{index}.png", labels := np.eye(12, 8))
+        save(f"data/annotations/train/{index}.png", labels)
+    settings = plan("data", preset="best", device="cpu", **given).settings
+    assert (settings.flip, settings.steps) == expected
 
 
 def test_a_cached_run_hands_on_the_size_that_fits_its_crop(scenes):
@@ -136,7 +158,13 @@ def test_best_on_a_resnet_has_no_cache_and_so_keeps_its_patches(scenes):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "crop"), [([(60, 40)] * 3, [672, 448]), ([(30, 40)] * 3, [448, 608]), ([(30, 40), (40, 30)], [576, 576])]
+    ("shapes", "crop"),
+    [
+        ([(60, 40)] * 3, [672, 448]),
+        ([(301, 200)] * 3, [672, 448]),  # 674 rows, were nothing shrunk
+        ([(30, 40)] * 3, [448, 608]),
+        ([(30, 40), (40, 30)], [576, 576]),
+    ],
 )
 def test_best_follows_the_device_and_the_pictures(shapes, crop):
     for index, shape in enumerate(shapes):

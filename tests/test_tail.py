@@ -19,6 +19,14 @@ def test_tail_is_its_parts(scenes):
     assert "cannot be combined" in refusal("train", scenes, "--method", "fm,tail", "--dry-run")
 
 
+@pytest.mark.parametrize(("model", "tau"), [("semantic-fpn", 0.3), ("mask2former", 0.5)])
+def test_balanced_points_take_over_part_of_the_prior(scenes, model, tau):
+    tail, whole = (
+        plan(scenes, model=model, method=method, point_balance=0.4, **TINY) for method in ("tail", "balanced-softmax")
+    )
+    torch.testing.assert_close(tail.class_loss.prior, tau * whole.class_loss.prior)
+
+
 def test_a_second_stage_takes_only_tails_matcher(scenes):
     first = train(scenes, method="tail", steps=1, **TINY)
     assert list(plan(scenes, method="crt", init=str(first.folder)).settings.methods) == ["fm", "crt"]

@@ -24,7 +24,8 @@ class Tail(Method, frozen=True):
     def apply(self, stages: Stages) -> None:
         if not stages.per_pixel:
             FrequencyBasedMatcher().apply(stages)
-        BalancedSoftmax(self.tau).apply(stages)
+        # Points that are drawn by area^(−b) have already flattened the prior to its power 1 − b.
+        BalancedSoftmax(self.tau * (1 - stages.per_pixel * stages.settings.point_balance)).apply(stages)
         # A crop with a patch never comes again, so it would miss a frozen backbone's cache.
         if self.patches is None and stages.settings.cache_gib:
             _repeat_the_rarer_half(stages)

@@ -36,7 +36,8 @@ class Probe(nn.Module):
         )
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout2d(settings.dropout)
         self.coarse, self.quarters = nn.Conv2d(width, 2 * fine, 1), nn.Linear(width, 16 * fine)
-        self.detail = nn.Sequential(nn.Conv2d(3, fine, 4, 2, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 3, 2, 1))
+        self.detail = nn.Sequential(nn.Conv2d(3, fine, 6, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 1))
+        self.gate = nn.Conv2d(width, fine, 1)
         self.refine = nn.Sequential(
             nn.ReLU(inplace=True),
             nn.Conv2d(fine, fine, 3, padding=1),
@@ -50,7 +51,9 @@ class Probe(nn.Module):
         tokens = self.affinity(self.entry(taps))
         tokens = tokens + tokens_of(self.neighbours(map_of(tokens, grid)))
         cells = self.dropout(map_of(F.gelu(self.norm(tokens)), grid))
-        # A token cannot place an edge within its patch, so the image's own detail does, at stride 4.
-        fine = unfold_cells(self.quarters(cells.movedim(1, 3)), 4) + self.detail(self.backbone.normalise(images))
+        # A token cannot place an edge within its patch, so it picks from the image's own detail, at stride 4.
+        detail = self.detail(self.backbone.normalise(images))
+        gate = resize(1 + self.gate(cells), detail.shape[2:])
+        fine = unfold_cells(self.quarters(cells.movedim(1, 3)), 4) + gate * detail
         features = resize(self.coarse(cells), fine.shape[2:]) + self.refine(fine)
         return PixelOutput(self.class_head(features.movedim(1, 3)))

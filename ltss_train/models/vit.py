@@ -73,8 +73,8 @@ class Vit(nn.Module):
         return self.network.blocks[:count](self.network.norm_pre(self.network._pos_embed(patches)))
 
     def cached(self, frozen_part: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        for module in self.attentions:  # the CPU's fused kernel takes twice as long as three plain operations
-            module.fused_attn = not images.is_cpu
+        for module in self.attentions:  # in bf16, the CPU's fused kernel takes twice as long as three plain operations
+            module.fused_attn = not (images.is_cpu and torch.is_autocast_enabled("cpu"))
         worth_keeping = self.memo.budget and images.is_cpu and torch.is_grad_enabled()  # so not in inference
         return self.memo(frozen_part, images) if worth_keeping else frozen_part(images)
 
