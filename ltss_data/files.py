@@ -1,4 +1,4 @@
-"""Listing folders, reading documents and writing files whole or not at all."""
+"""Reading documents, and writing files whole or not at all."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -16,30 +16,6 @@ import msgspec
 from ltss_data.errors import InputError
 
 T = TypeVar("T")
-
-SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
-
-
-def walk(root: Path, enter: Callable[[str], bool] = lambda folder: True) -> dict[str, list[str]]:
-    """File names by folder ("" or "a/b/"), without hidden and system entries. `enter` picks the subfolders."""
-    found = {}
-    pending: list[tuple[str, frozenset[str]]] = [("", frozenset())]
-    while pending:
-        folder, ancestors = pending.pop()
-        real = os.path.realpath(root / folder)
-        if real in ancestors:  # a link that leads back up the tree
-            continue
-        names = []
-        with os.scandir(root / folder) as entries:
-            for entry in entries:
-                if entry.name[0] == "." or entry.name in SYSTEM_NAMES:
-                    continue
-                if not entry.is_dir():
-                    names.append(entry.name)
-                elif enter(subfolder := f"{folder}{entry.name}/"):
-                    pending.append((subfolder, ancestors | {real}))
-        found[folder] = sorted(names)
-    return dict(sorted(found.items()))
 
 
 def stamp(path: str) -> int:

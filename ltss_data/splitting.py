@@ -1,33 +1,17 @@
 """Train, val and test splits that keep rare classes on every side."""
 
 import os
-import re
 from pathlib import Path
 
 import numpy as np
 from numba import njit
 
 from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Split
-from ltss_data.errors import InputError, plural, some
-from ltss_data.formats.id_lists import ID_HEADINGS, find_id
+from ltss_data.errors import InputError, plural
+from ltss_data.image_groups import group_keys
 from ltss_data.manifest import Manifest, make_manifest
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.subsets.problem import Problem, is_removable, shift
-from ltss_data.text import find_table, read_lines
-
-_GROUP_HEADINGS = (
-    "group",
-    "groupid",
-    "patient",
-    "patientid",
-    "video",
-    "videoid",
-    "subject",
-    "case",
-    "sequence",
-    "scene",
-)
 
 
 def split_dataset(
@@ -52,7 +36,7 @@ def split_dataset(
         raise InputError("--val and --test are shares of the images, such as 0.2, that must leave some for train.")
     wanted = {"val": 1 - test, "test": test} if is_held_out else {"train": 1 - val - test, "val": val, "test": test}
     shares = {name: share for name, share in wanted.items() if share}
-    keys, unit_of = np.unique(_group_keys(source, group_by), return_inverse=True)
+    keys, unit_of = np.unique(group_keys(source, group_by), return_inverse=True)
     if len(keys) < len(shares):
         raise InputError(
             f"{source.origin}: {plural(len(keys), 'group' if group_by else 'image')} cannot fill {len(shares)} splits."
@@ -83,38 +67,6 @@ def split_dataset(
     grouping = Path(group_by).name if group_by and os.path.isfile(group_by) else group_by
     parameters = {"strategy": "split", "val": val, "test": test, "group_by": grouping, "seed": seed}
     return make_manifest(dataset, split, {name: part.ids for name, part in parts.items()}, parameters, statistics)
-
-
-def _group_keys(source: Split, group_by: str | None) -> list[str]:
-    if group_by is None:
-        return source.ids
-    keys: dict[str | None, str] = {}
-    if group_by == "folder":
-        masks = source.require_masks()[0].masks
-        keys = {image_id: os.path.dirname(masks[image_id].path) for image_id in source.ids}
-    elif os.path.isfile(group_by) or group_by.lower().endswith((".csv", ".tsv", ".txt")):
-        path = Path(group_by)
-        table = find_table(
-            path, read_lines(path), {"image": ID_HEADINGS, "group": _GROUP_HEADINGS}, lambda found, _: len(found) == 2
-        )
-        if table is None:
-            raise InputError(f"{path}: no header names an image and a group column. Add the header 'image,group'.")
-        keys = {find_id(cells["image"], source.counts.row_of): cells["group"] for _, cells in table.rows}
-    else:
-        try:
-            pattern = re.compile(group_by)
-        except re.error as error:
-            raise InputError(
-                f"--group-by '{group_by}' is neither 'folder', a file nor a regular expression ({error})."
-            ) from error
-        keys = {
-            image_id: match[min(1, pattern.groups)] for image_id in source.ids if (match := pattern.search(image_id))
-        }
-    if ungrouped := [image_id for image_id in source.ids if not keys.get(image_id)]:
-        raise InputError(
-            f"--group-by '{group_by}' gives no group to {plural(len(ungrouped), 'image')}: {some(ungrouped)}."
-        )
-    return [keys[image_id] for image_id in source.ids]
 
 
 @njit(cache=True)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from ltss_data.errors import InputError, bullets, plural
 from ltss_data.figures.overlays import overlay_with_legend, save_labels
-from ltss_data.files import atomic, require_new, walk
+from ltss_data.files import atomic, require_new
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, stem_of
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.pictures import PictureFile
 from ltss_data.progress import track
+from ltss_data.tree import walk
 from ltss_train.inference import Predictor
 
 

@@ -20,6 +20,7 @@ from ltss_data.formats.layout import PICTURE_EXTENSIONS, SPLITS, Layout, Listing
 from ltss_data.masks.read import MaskFile
 from ltss_data.pictures import PictureFile
 from ltss_data.progress import log
+from ltss_data.tree import walk
 
 FORMATS = ("coco-json", "coco-panoptic", "lvis")
 MAX_FILES = 50  # more JSON files than this are one per image, and so not COCO
@@ -248,7 +249,7 @@ def _find_pictures(
     """Exports state paths from anywhere, so each is the file of its name whose path ends most like the stated one."""
     mask_paths = {mask.path for mask in masks.values()}
     folders_with = defaultdict(list)
-    for folder, names in files.walk(root).items():
+    for folder, names in walk(root).items():
         for name in names:
             if name.lower().endswith(PICTURE_EXTENSIONS) and f"{root}/{folder}{name}" not in mask_paths:
                 folders_with[name].append(folder)

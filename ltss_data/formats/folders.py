@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ltss_data.errors import InputError, some
-from ltss_data.files import walk
 from ltss_data.formats.layout import (
     JPEG_EXTENSIONS,
     MASK_EXTENSIONS,
@@ -23,6 +22,7 @@ from ltss_data.formats.layout import (
 from ltss_data.masks.read import MaskFile
 from ltss_data.pictures import PictureFile
 from ltss_data.progress import log
+from ltss_data.tree import walk
 
 MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "anns", "annos", "gt"}
 MASK_WORDS |= {"groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "semantic", "targets"}

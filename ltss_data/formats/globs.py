@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ltss_data.files import walk
 from ltss_data.formats.id_lists import read_id_list
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, Listing, stem_of
 from ltss_data.masks.read import MaskFile
 from ltss_data.pictures import PictureFile
+from ltss_data.tree import walk
 
 
 def matches(root: Path, pattern: str) -> Iterator[tuple[str, str, list[str], list[str]]]:

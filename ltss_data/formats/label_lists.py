@@ -1,4 +1,4 @@
-"""Labels without masks: a list of `id label label …` lines, or a folder per class."""
+"""Labels without masks: a list of `id label label …` lines."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from ltss_data.classes import IGNORE, ClassTable, parse_number
 from ltss_data.counts import ClassCounts
 from ltss_data.errors import InputError
 from ltss_data.formats.id_lists import ID_HEADINGS
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, folder_split, image_ids, split_named, stem_of
+from ltss_data.formats.layout import PICTURE_EXTENSIONS, image_ids, split_named, stem_of
 from ltss_data.text import HEADER_SEARCH, SEPARATORS, Line, heading, split_cells
 
 Labelled = dict[str, list[str]]  # an image's path or id → its labels
@@ -106,26 +106,6 @@ def _may_be_counts(labelled: Labelled) -> bool:
     numbers = {int(labels[0]) for labels in labelled.values()}
     wordy = 2 * sum(not re.search(r"[0-9]", image) for image in labelled) > len(labelled)
     return 2 * len(numbers) > len(labelled) or (wordy and max(numbers) > 2 * len(numbers))
-
-
-def class_folders(tree: dict[str, list[str]]) -> dict[str, Labelled]:
-    """By split; empty unless every picture lies in a class's folder."""
-    pictures = {
-        folder: found
-        for folder, names in tree.items()
-        if (found := [n for n in names if n.lower().endswith(PICTURE_EXTENSIONS)])
-    }
-    has_splits = all(folder_split(folder.partition("/")[0]) for folder in pictures)
-    splits: dict[str, Labelled] = {}
-    for folder, names in pictures.items():
-        split, _, rest = folder.partition("/") if has_splits else ("train", "", folder)
-        if not rest and folder_split(split) == "train":
-            return {}
-        if rest:  # a val or test folder may be flat, and then has no labels
-            splits.setdefault(str(folder_split(split)), {}).update(
-                {rest + name: [rest.partition("/")[0]] for name in names}
-            )
-    return splits
 
 
 def found_classes(labelled: list[Labelled]) -> ClassTable:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ltss_data.errors import InputError, unknown
 from ltss_data.formats import coco, config
+from ltss_data.formats.class_folders import class_folders
 from ltss_data.formats.folders import folder_layout, has_mask_folders, survey
 from ltss_data.formats.known import KNOWN, encodings_of, known_layout
-from ltss_data.formats.label_lists import Labelled, class_folders
+from ltss_data.formats.label_lists import Labelled
 from ltss_data.formats.layout import JPEG_EXTENSIONS, PICTURE_EXTENSIONS, Layout
 from ltss_data.formats.voc import voc_augmented_layout, voc_like_layout
 from ltss_data.masks.blends import looks_like_photo

@@ -9,11 +9,11 @@ from scipy import ndimage
 
 from ltss_data.dataset import Split
 from ltss_data.errors import InputError, some
-from ltss_data.files import walk
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.read import open_image, read_bytes
 from ltss_data.progress import log
 from ltss_data.text import heading
+from ltss_data.tree import walk
 
 MAX_SIDE = 384
 CACHED_PIXELS = 100_000_000
