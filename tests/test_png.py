@@ -13,8 +13,8 @@ from PIL import Image
 
 from helpers import save
 from ltss_data.masks.mask import Readings, UnreadableError, grey_mask
-from ltss_data.masks.png import SIGNATURE, decode_png
-from ltss_data.masks.read import read_mask
+from ltss_data.masks.png import SIGNATURE
+from ltss_data.masks.read import decode_mask, read_mask
 
 LAYOUTS = [(0, 8, 1), (0, 16, 1), (2, 8, 3), (6, 8, 4), (3, 1, 1), (3, 2, 1), (3, 4, 1), (3, 8, 1)]
 
@@ -65,7 +65,7 @@ def random_png(rng, layout, width, height, style):
 )
 def test_kernel_equals_pillow(layout, seed, width, height, style):
     data = random_png(np.random.default_rng(seed), layout, width, height, style)
-    mask, expected = decode_png(data), np.array(Image.open(io.BytesIO(data)))
+    mask, expected = decode_mask(data), np.array(Image.open(io.BytesIO(data)))
     np.testing.assert_array_equal(mask.pixels, expected)
     values = expected.astype(np.int64) @ 256 ** np.arange(expected.shape[2]) if expected.ndim == 3 else expected
     codes, pixels = mask.histogram()
@@ -83,7 +83,7 @@ def fuzz(rounds):
         for place in rng.integers(8, len(damaged) + 1, size=index % 3):
             damaged[place - 1] ^= rng.integers(1, 256)
         try:
-            np.testing.assert_array_equal(decode_png(bytes(damaged)).pixels, decode_png(data).pixels)
+            np.testing.assert_array_equal(decode_mask(bytes(damaged)).pixels, decode_mask(data).pixels)
         except UnreadableError:
             refused += 1
         # Sound checksums around a stream of the wrong length or with unknown filters.
@@ -91,7 +91,7 @@ def fuzz(rounds):
         raw = rng.integers(6, size=max(0, height * (stride + 1) + rng.integers(-1, 2)), dtype=np.uint8).tobytes()
         sound = len(raw) == height * (stride + 1) and max(raw[:: stride + 1]) < 5
         try:
-            assert decode_png(png_of(raw, width, height, *layout[:2])).histogram()[1].sum() == width * height and sound
+            assert decode_mask(png_of(raw, width, height, *layout[:2])).histogram()[1].sum() == width * height and sound
         except UnreadableError:
             assert not sound
     assert refused > 0.9 * rounds
@@ -132,7 +132,7 @@ test_png.fuzz(300)
 
 def test_a_huge_image_is_refused_from_its_header():
     with pytest.raises(UnreadableError, match="over the limit"):
-        decode_png(png_of(b"", 30_000, 30_000))
+        decode_mask(png_of(b"", 30_000, 30_000))
 
 
 @pytest.mark.parametrize(

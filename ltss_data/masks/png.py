@@ -1,72 +1,99 @@
-"""The tuned decoder for ordinary PNG masks: libdeflate, then a numba kernel."""
+"""The tuned PNG decoder, for masks and 16-bit pictures: libdeflate, then a numba kernel."""
 
 import struct
 
 import deflate
 import numpy as np
 
-from ltss_data.masks.mask import Kind, Mask, UnreadableError, palette_codes, require_size
+from ltss_data.masks.mask import UnreadableError, require_size
+from ltss_data.masks.raster import Raster
 from ltss_data.masks.unfilter import unfilter
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+DEPTH_AT = 24  # the byte of a file that holds its bit depth
 _CHUNK = struct.Struct(">I4s")
 _HEADER = struct.Struct(">IIBBBBB")
 
-# (colour type, bit depth) → kind and bits per pixel
-_LAYOUTS = {
-    (0, 8): (Kind.GREY_8, 8),
-    (0, 16): (Kind.GREY_16, 16),
-    (2, 8): (Kind.COLOUR, 24),
-    (6, 8): (Kind.COLOUR, 32),
-    **{(3, depth): (Kind.PALETTE, depth) for depth in (1, 2, 4, 8)},
-}
+GREY, RGB, PALETTE, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6  # colour types
+_BANDS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGB_ALPHA: 4}
+_DEPTHS = {GREY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GREY_ALPHA: (8, 16), RGB_ALPHA: (8, 16)}
+_USED_CHUNKS = frozenset((b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"acTL", b"eXIf"))
+# top, left, and the steps down and across
+_ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 
 
-def decode_png(data: bytes) -> Mask | None:
-    """None for a sound PNG of a rarer sort, such as an interlaced one."""
-    header, palette, stream = _read_chunks(data)
-    width, height, depth, colour_type, compression, filtering, interlaced = _HEADER.unpack(header)
+def decode_png(data: bytes) -> Raster:
+    chunks = _read_chunks(data)
+    if len(chunks.get(b"IHDR", b"")) != _HEADER.size:
+        raise UnreadableError("damaged PNG: its header is missing")
+    width, height, depth, colour_type, compression, filtering, interlaced = _HEADER.unpack(chunks[b"IHDR"])
     require_size(height, width)
-    if compression or filtering or interlaced or (colour_type, depth) not in _LAYOUTS:
-        return None
-    kind, bits = _LAYOUTS[colour_type, depth]
-    if kind is Kind.PALETTE and not palette:
+    if compression or filtering or interlaced > 1 or depth not in _DEPTHS.get(colour_type, ()):
+        raise UnreadableError("damaged PNG: its header names an unknown layout")
+    if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][:4]) > 1:
+        raise UnreadableError("it has several frames; save one image per file")
+    if colour_type == PALETTE and not chunks.get(b"PLTE"):
         raise UnreadableError("damaged PNG: its palette is missing")
-    stride = (width * bits + 7) // 8
+    bands, stream, transparency = _BANDS[colour_type], chunks.get(b"IDAT", b""), chunks.get(b"tRNS", b"")
+    if interlaced:
+        samples = _interlaced_samples(stream, height, width, bands, depth)
+    else:
+        samples = _samples(_inflate(stream, _filtered_size(height, width, bands, depth)), height, width, bands, depth)
+    exif = chunks.get(b"eXIf", b"")
+    if colour_type == PALETTE:
+        return Raster(samples, palette=chunks[b"PLTE"], palette_alpha=transparency, exif=exif)
+    transparent = struct.unpack(f">{bands}H", transparency) if len(transparency) == 2 * bands else None
+    return Raster(samples, colour_type in (GREY_ALPHA, RGB_ALPHA), transparent=transparent, exif=exif)
+
+
+def _filtered_size(height: int, width: int, bands: int, depth: int) -> int:
+    return height * (1 + (width * bands * depth + 7) // 8)
+
+
+def _inflate(stream: bytes, size: int) -> np.ndarray:
     try:
-        filtered = np.frombuffer(deflate.zlib_decompress(stream, height * (stride + 1)), np.uint8)
+        filtered = np.frombuffer(deflate.zlib_decompress(stream, size), np.uint8)
     except deflate.DeflateError as error:
         raise UnreadableError("damaged PNG: its pixels do not inflate") from error
-    if len(filtered) != height * (stride + 1):
+    if len(filtered) != size:
         raise UnreadableError("damaged PNG: it has fewer pixels than its header says")
-    rows = unfilter(filtered, height, stride, (bits + 7) // 8)
+    return filtered
+
+
+def _samples(filtered: np.ndarray, height: int, width: int, bands: int, depth: int) -> np.ndarray:
+    rows = unfilter(filtered, height, len(filtered) // height - 1, (bands * depth + 7) // 8)
     if not len(rows):
         raise UnreadableError("damaged PNG: a row has an unknown filter")
-
-    if bits < 8:
-        unpacked = np.arange(256, dtype=np.uint8)[:, None] >> np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        rows = np.ascontiguousarray((unpacked & 2**bits - 1).take(rows, axis=0).reshape(height, -1)[:, :width])
-    elif bits == 16:
+    if depth < 8:
+        unpacked = np.arange(256, dtype=np.uint8)[:, None] >> np.arange(8 - depth, -1, -depth, dtype=np.uint8)
+        rows = np.ascontiguousarray((unpacked & 2**depth - 1).take(rows, axis=0).reshape(height, -1)[:, :width])
+    elif depth == 16:
         rows = rows.view(">u2").astype("<u2")
-    shape = (height, width, -1) if kind is Kind.COLOUR else (height, width)
-    return Mask(rows.reshape(shape), kind, palette_codes(palette) if kind is Kind.PALETTE else None)
+    return rows.reshape(height, width, bands)
 
 
-def _read_chunks(data: bytes) -> tuple[bytes, bytes, bytes]:
-    """The header, the palette and the compressed pixels, each held to its checksum."""
-    chunks: dict[bytes, list[bytes]] = {b"IHDR": [], b"PLTE": [], b"IDAT": []}
+def _interlaced_samples(stream: bytes, height: int, width: int, bands: int, depth: int) -> np.ndarray:
+    """Each pass is a small image of its own."""
+    samples = np.empty((height, width, bands), np.uint16 if depth == 16 else np.uint8)
+    passes = [samples[top::down, left::across] for top, left, down, across in _ADAM7 if top < height and left < width]
+    ends = np.cumsum([_filtered_size(len(part), part.shape[1], bands, depth) for part in passes])
+    for part, filtered in zip(passes, np.split(_inflate(stream, int(ends[-1])), ends)):
+        part[:] = _samples(filtered, len(part), part.shape[1], bands, depth)
+    return samples
+
+
+def _read_chunks(data: bytes) -> dict[bytes, bytes]:
+    """The chunks that bear on the pixels, each held to its checksum."""
+    chunks: dict[bytes, list[bytes]] = {}
     at = len(SIGNATURE)
     while at + 12 <= len(data):
         length, name = _CHUNK.unpack_from(data, at)
         if name == b"IEND":
-            header, palette, stream = map(b"".join, chunks.values())
-            if len(header) != _HEADER.size:
-                raise UnreadableError("damaged PNG: its header is missing")
-            return header, palette, stream
+            return {name: b"".join(parts) for name, parts in chunks.items()}
         end = at + 8 + length
-        if end + 4 <= len(data) and name in chunks:
+        if end + 4 <= len(data) and name in _USED_CHUNKS:
             if deflate.crc32(data[at + 4 : end]) != int.from_bytes(data[end : end + 4]):
                 raise UnreadableError(f"damaged PNG: its {name.decode()} chunk fails its checksum")
-            chunks[name].append(data[at + 8 : end])
+            chunks.setdefault(name, []).append(data[at + 8 : end])
         at = end + 4
     raise UnreadableError("truncated PNG: the file ends early")

@@ -1,15 +1,13 @@
 """Reading a mask file. Scanning, training and scoring all come through here."""
 
-import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ltss_data import files
-from ltss_data.masks.mask import MAX_PIXELS, Kind, Mask, UnreadableError, grey_mask, palette_codes, require_size
+from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask, palette_codes
+from ltss_data.masks.pillow import open_image
 from ltss_data.masks.png import SIGNATURE, decode_png
 
 if TYPE_CHECKING:
@@ -42,32 +40,20 @@ def read_bytes(path: str) -> bytes:
 
 
 def read_mask(path: str) -> Mask:
-    data = read_bytes(path)
-    if data.startswith(SIGNATURE) and (mask := decode_png(data)):
-        return mask
+    return decode_mask(read_bytes(path))
+
+
+def decode_mask(data: bytes) -> Mask:
+    if data.startswith(SIGNATURE):
+        raster = decode_png(data)
+        if raster.palette:
+            return Mask(raster.samples[..., 0], Kind.PALETTE, palette_codes(raster.palette))
+        if raster.samples.shape[2] == 1:
+            return grey_mask(raster.samples[..., 0])
+        if raster.samples.shape[2] > 2 and raster.samples.itemsize == 1:
+            return Mask(raster.samples, Kind.COLOUR)
     with open_image(data) as image:
         return _uncompressed_tiff(image, data) or _from_pillow(image)
-
-
-@contextmanager
-def open_image(data: bytes) -> Iterator["ImageFile.ImageFile"]:
-    """Opens a picture or a mask by its content, and turns any failure to decode it into an UnreadableError."""
-    from PIL import Image
-
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-    try:
-        with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")) as image:
-            require_size(image.height, image.width)
-            yield image
-    except (UnreadableError, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise UnreadableError(f"it is over the limit of {MAX_PIXELS:,} pixels; cut it into tiles") from error
-    except Image.UnidentifiedImageError as error:
-        raise UnreadableError("not an image that can be decoded" if data else "the file is empty") from error
-    except Exception as error:  # Pillow's decoders raise many types on damaged data
-        raise UnreadableError(f"damaged or truncated image ({error})") from error
 
 
 def _uncompressed_tiff(image: "ImageFile.ImageFile", data: bytes) -> Mask | None:

@@ -13,7 +13,7 @@ NONE, SUB, UP, AVERAGE, PAETH = range(5)
 
 @njit(cache=True, nogil=True)
 def unfilter(data: np.ndarray, height: int, stride: int, step: int) -> np.ndarray:
-    """`data` is `height` rows of a filter type and `stride` bytes, and `step` is the bytes in a pixel, 1 to 4.
+    """`data` is `height` rows of a filter type and `stride` bytes, and `step` is the bytes in a pixel, 1 to 8.
 
     The result is empty if a filter type is unknown.
     """
@@ -74,7 +74,7 @@ def _cross_run(out: np.ndarray, zeros: np.ndarray, at: int, stride: int, step: i
     word = 0
     for byte in range(0, 8, step):
         word |= left << 8 * byte
-    for offset in range(0, BLOCK, 6 if step == 3 else 8):
+    for offset in range(0, BLOCK, 6 if step % 3 == 0 else 8):
         store_word(out, at + offset, word)
     return run
 

@@ -1,0 +1,112 @@
+"""TIFF and GeoTIFF. tifffile reads the tags and the pixels; Pillow has the usual codecs that tifffile lacks."""
+
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from ltss_data.masks.mask import UnreadableError, require_size
+from ltss_data.masks.pillow import decoding, open_image
+from ltss_data.masks.raster import Raster
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+ORIENTATION, NO_DATA = 274, 42113  # tags
+WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE = range(4)  # photometric interpretations
+_ALPHAS = (1, 2)  # kinds of extra sample
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its complaints name no file
+
+
+@contextmanager
+def open_page(file: IO[bytes]) -> Iterator["TiffPage"]:
+    """The file's one image. Reduced copies, as in aerial and pathology pyramids, and validity masks may follow it."""
+    import tifffile
+
+    with decoding(), tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        require_size(page.imagelength, page.imagewidth)
+        others = (other.aspage() for other in tiff.pages[1:])
+        if page.imagedepth > 1 or any(other.imagewidth >= page.imagewidth and not other.is_mask for other in others):
+            raise UnreadableError("it has several pages; save one image per file")
+        yield page
+
+
+def decode_tiff(data: bytes) -> Raster:
+    with open_page(io.BytesIO(data)) as page:
+        if page.photometric > PALETTE:
+            raise UnreadableError("its colours are CMYK, YCbCr or the like; save it as grey, palette or RGB")
+        samples = _samples(page, data)
+        bands = 3 if page.photometric == RGB else page.samplesperpixel - bool(_has_alpha(page))
+        no_data = page.tags.valueof(NO_DATA)
+        return Raster(
+            samples if _has_alpha(page) else samples[..., :bands],
+            _has_alpha(page),
+            _palette(page.colormap) if page.photometric == PALETTE and page.colormap is not None else None,
+            no_data=float(no_data.replace(",", ".")) if no_data else None,
+            white_is_zero=page.photometric == WHITE_IS_ZERO,
+        )
+
+
+def _has_alpha(page: "TiffPage") -> bool:
+    return bool(page.extrasamples) and page.extrasamples[-1] in _ALPHAS
+
+
+def _palette(colormap: np.ndarray) -> bytes:
+    """Its entries have 16 bits, though some writers fill only the lower 8."""
+    return (colormap >> 8 if colormap.max() > 255 else colormap).T.astype(np.uint8).tobytes()
+
+
+def _samples(page: "TiffPage", data: bytes) -> np.ndarray:
+    """(H, W, bands), turned as the orientation tag says."""
+    if not _tifffile_decodes(page):
+        return _samples_by_pillow(page, data)
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, bands of a plane)
+    samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
+    orientation = page.tags.valueof(ORIENTATION, 1)
+    if orientation in (5, 6, 7, 8):
+        samples = samples.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        samples = samples[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        samples = samples[::-1]
+    return samples.view(np.uint8) if samples.dtype == bool else samples
+
+
+def _tifffile_decodes(page: "TiffPage") -> bool:
+    """By itself it has little more than Deflate, PackBits and whole bytes."""
+    plain = page.compression in (1, 8, 32773, 32946) and page.predictor < 3
+    return (plain and page.bitspersample in (1, 8, 16, 32, 64)) or find_spec("imagecodecs") is not None
+
+
+def _samples_by_pillow(page: "TiffPage", data: bytes) -> np.ndarray:
+    """Undoes what Pillow does for display."""
+    bits, bands = page.bitspersample, page.samplesperpixel
+    unsigned_rgb = page.photometric == RGB and page.sampleformat == 1 and bands <= 4
+    if unsigned_rgb and bits == 16 and page.planarconfig == 1 and page.extrasamples in ((), (2,)):
+        return _rgb_bytes(data, "L").astype(np.uint16) << 8 | _rgb_bytes(data, "B")
+    is_grey = bands == 1 and (bits <= 8 or page.parent.byteorder == "<" or page.dtype == np.uint16) and bits < 64
+    if not (is_grey or (bits == 8 and (unsigned_rgb or (bands == 2 and _has_alpha(page))))):
+        raise UnreadableError("its compression needs a further package: pip install 'ltss[tiff]'")
+    with open_image(data) as image:
+        samples = np.atleast_3d(np.asarray(image))
+        if image.mode in ("1", "L"):
+            levels = 2**bits - 1
+            samples = samples.astype(np.uint8) if image.mode == "1" else samples // (255 // levels)
+            samples = levels - samples if page.photometric == WHITE_IS_ZERO else samples
+    return samples.astype(np.uint8 if bits == 1 else page.dtype)
+
+
+def _rgb_bytes(data: bytes, order: str) -> np.ndarray:
+    """Pillow keeps the upper byte of 16-bit colour. Told the wrong byte order, it keeps the lower one."""
+    with open_image(data) as image:
+        (tile,) = image.tile
+        assert isinstance(tile.args, tuple)
+        image.tile = [tile._replace(args=(f"{image.mode};16{order}", *tile.args[1:]))]
+        return np.asarray(image)
