@@ -13,16 +13,17 @@ from ltss_data.counts import ClassCounts
 from ltss_data.dataset import Dataset, Instances, Split
 from ltss_data.errors import InputError, bullets, plural, some
 from ltss_data.formats.layout import JPEG_EXTENSIONS, SPLITS, Layout, Listing
-from ltss_data.legend import STRAY, Legend, build_legend
+from ltss_data.id_encodings import spare_void, stated_encoding
+from ltss_data.legend import STRAY, Legend, build_legend, stands_alone
 from ltss_data.masks.blends import MIN_BLENDS, describe_blends
-from ltss_data.masks.mask import Readings
+from ltss_data.masks.sharing import Sharing
 from ltss_data.options import ReadOptions
 from ltss_data.progress import log
 from ltss_data.ragged import offsets_of, row_of_entries
 from ltss_data.scan import ByProduct, Scan, scan_masks
 from ltss_data.workspace import Workspace
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 SNAP_ADVICE = (
     "Export the masks again as PNG without smoothing, or pass --snap with --classes to take the nearest class."
 )
@@ -46,7 +47,7 @@ class MaskDataset(Dataset):
         if split not in self._scans:
             masks = self.listing(split).masks
             reader = type(next(iter(masks.values()), None)).__name__
-            cache = self.workspace.file_for("cache", self.path, f"{split}-{reader}-{CACHE_VERSION}", ".npz")
+            cache = self.workspace.file_for("cache", self.path, f"{split}-{reader}-{CACHE_VERSION}", ".scan")
             self._scans[split] = scan_masks(masks, cache, self.workers, by_product)
         return self._scans[split]
 
@@ -58,28 +59,36 @@ class MaskDataset(Dataset):
             log.info(f"Classes from {found}")
             declared = str(found)
         if declared is None:
-            return self.layout.encodings
+            encodings = self.layout.encodings
+            if len(encodings) > 1:
+                stated = stated_encoding(self.layout, self.listing(self.split_names[0]).masks.values())
+                return {stated: encodings[stated]} if stated else encodings
+            return encodings
         table = declared if isinstance(declared, ClassTable) else read_class_table(Path(declared))
         return {"declared": self.layout.adopting(table, declared if isinstance(declared, str) else "The class table")}
 
     def legend(self, split: str) -> Legend:
         """It may hold strays. Other splits are scanned only if this one leaves the encoding open."""
-        alone = self.encodings and not self._may_be_binary([split])
+        alone = self.encodings and self._stands_alone(split)
         legends = self._legends([split] if alone else self.split_names)
         if len(legends) > 1:
             legends = self._legends(self.split_names, among=legends, or_else=legends)
-        if len(legends) > 1 and self.layout.usual_encoding not in legends:
+        if len(legends) == 1:
+            return next(iter(legends.values()))
+        usual = legends.get(self.layout.usual_encoding or "")
+        if usual is None or (255 in usual.values and 255 not in usual.classes.numbers):  # so not as it was downloaded
             choices = " or ".join(f"--format {self.format}:{name}" for name in legends)
             raise InputError(f"{self.path}: the masks' values fit {' and '.join(legends)} ids alike. Pass {choices}.")
-        return legends.get(self.layout.usual_encoding or "") or next(iter(legends.values()))
+        return usual
 
     def _legends(
         self, splits: list[str], among: Iterable[str] | None = None, or_else: dict[str, Legend] | None = None
     ) -> dict[str, Legend]:
         """The legends that fit the values and differ from each other. If none fits, the one that fits best."""
         codes = np.unique(np.concatenate([self.scan(split).codes for split in splits]))
-        ignore = tuple(map(self.layout.stored_value, self.options.ignore + self.layout.ignore))
-        options, binary = replace(self.options, ignore=ignore), self._may_be_binary(splits) and self._is_binary(splits)
+        histograms = [self.scan(split).histograms for split in splits]
+        sharing = Sharing(codes, [part.codes for part in histograms], [part.lengths for part in histograms])
+        options = self._stored_options
         if not len(codes):
             raise self._unreadable_error(splits[0])
         if options.snap and not self.encodings:
@@ -88,7 +97,13 @@ class MaskDataset(Dataset):
             self._refuse_blends(splits)
         try:
             legends = {
-                name: build_legend(codes, self.encodings.get(name), options, binary)
+                name: build_legend(
+                    sharing,
+                    self.encodings.get(name),
+                    options,
+                    is_fixed=self._is_fixed,
+                    spare_void=spare_void(self.format, name),
+                )
                 for name in among or self.encodings or [""]
             }
         except InputError as error:
@@ -104,22 +119,22 @@ class MaskDataset(Dataset):
         best = min(strays, key=lambda name: len(strays[name]))
         return {best: legends[best]}
 
-    def _may_be_binary(self, splits: list[str]) -> bool:
-        if ("declared" not in self.encodings and self.encodings) or self.layout.category_values is not None:
-            return False
-        numbers = (Readings.of(self.scan(split).codes, self.options.palette == "colour").numbers for split in splits)
-        return all(np.isin(own, (0, 1, 255)).all() for own in numbers)
+    @property
+    def _stored_options(self) -> ReadOptions:
+        """With what to ignore given as stored values."""
+        ignore = tuple(map(self.layout.stored_value, self.options.ignore + self.layout.ignore))
+        return replace(self.options, ignore=ignore)
 
-    def _is_binary(self, splits: list[str]) -> bool:
-        """Whether 255 stands alone beside 0. Void would share some mask with a class."""
-        found = False
-        for histograms in (self.scan(split).histograms for split in splits):
-            numbers = Readings.of(histograms.codes, self.options.palette == "colour").numbers
-            rows = row_of_entries(offsets_of(histograms.lengths))
-            if np.isin(rows[numbers == 255], rows[numbers == 1]).any():
-                return False
-            found |= bool((numbers == 255).any())
-        return found and any((Readings.of(self.scan(split).codes).numbers == 0).any() for split in splits)
+    @property
+    def _is_fixed(self) -> bool:
+        """Whether the format sets the masks' values."""
+        return bool(self.encodings and "declared" not in self.encodings) or self.layout.category_values is not None
+
+    def _stands_alone(self, split: str) -> bool:
+        if self._is_fixed:
+            return True
+        is_tiff = any(mask.path.lower().endswith((".tif", ".tiff")) for mask in self.listing(split).masks.values())
+        return stands_alone(self.scan(split).codes, self.encodings["declared"], self._stored_options, is_tiff)
 
     def strays(self, split: str, legend: Legend) -> dict[str, list[str]]:
         """The masks that hold values outside the class table, and those values."""
@@ -170,10 +185,16 @@ class MaskDataset(Dataset):
             raise InputError(
                 f"{self.path}: values outside the class table ({plural(len(legend.classes), 'class')}) "
                 f"in {plural(len(strays), 'mask')}:{bullets((f'{path}: {some(v)}' for path, v in strays.items()), 5)}"
-                "Add them to the class table, pass --ignore VALUE, or name the right --format."
+                f"Add them to the class table, pass --ignore VALUE, or {self._other_format()}."
                 + (f"\nIf they are blends along edges: {SNAP_ADVICE}" if many else "")
             )
         return self.assemble(name, legend)
+
+    def _other_format(self) -> str:
+        overruled = [name for name in self.layout.encodings if name not in self.encodings]
+        if len(overruled) == 1 and "declared" not in self.encodings:
+            return f"pass --format {self.format}:{overruled[0]} if their names mislead"
+        return "name the right --format"
 
     def _unreadable_error(self, split: str) -> InputError:
         unreadable = self.scan(split).unreadable

@@ -1,15 +1,14 @@
 """Counting the stored values of every mask, once. The cache is independent of the class table."""
 
 import time
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+import deflate
 import numpy as np
 
 from ltss_data.errors import InputError
@@ -133,14 +132,26 @@ def _join(parts: list[Histograms]) -> Histograms:
 
 
 def _load(cache: Path) -> Histograms:
-    with suppress(OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile), np.load(cache) as columns:
-        return Histograms(**columns)
-    return _EMPTY
+    """Nothing, unless the file is exactly as it was written."""
+    try:
+        data = cache.read_bytes()
+    except OSError:
+        return _EMPTY
+    body = memoryview(data)[8:]
+    if not body or int.from_bytes(data[:8]) != deflate.crc32(body):
+        return _EMPTY
+    numbers = np.frombuffer(body, "<i8")
+    masks, entries = numbers[:2]
+    stamps, sizes, lengths, codes, pixels = np.split(numbers[2:], np.cumsum([masks, 2 * masks, masks, entries]))
+    return Histograms(stamps, sizes.reshape(-1, 2), lengths, codes, pixels)
 
 
 def _save(cache: Path, histograms: Histograms) -> None:
+    """A checksum, the numbers of masks and of entries, and then each column, all in words of 8 bytes."""
+    columns = [column.ravel() for column in vars(histograms).values()]
+    body = np.concatenate([[len(histograms.stamps), len(histograms.codes)], *columns], dtype="<i8").data.cast("B")
     try:
-        with atomic(cache) as temporary:
-            np.savez(temporary, **vars(histograms))
+        with atomic(cache) as temporary, temporary.open("wb") as file:
+            file.writelines([deflate.crc32(body).to_bytes(8), body])
     except (InputError, OSError) as error:
         log.warning(f"The scan is not cached: {error}")

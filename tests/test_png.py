@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from helpers import save
-from ltss_data.masks.mask import Readings, UnreadableError, grey_mask
+from ltss_data.masks.mask import UnreadableError, grey_mask
 from ltss_data.masks.png import SIGNATURE
 from ltss_data.masks.read import decode_mask, read_mask
+from ltss_data.masks.readings import Readings
 
 LAYOUTS = [(0, 8, 1), (0, 16, 1), (2, 8, 3), (6, 8, 4), (3, 1, 1), (3, 2, 1), (3, 4, 1), (3, 8, 1)]
 
@@ -150,12 +151,6 @@ def test_other_files_keep_their_values(name, dtype):
     values = [0, 7, 255] if dtype == np.uint8 else [0, 846, 65535]
     codes, pixels = read_mask(str(save(name, [values, values], dtype))).histogram()
     assert sorted(Readings.of(codes).numbers) == values and list(pixels) == [2, 2, 2]
-
-
-def test_sixteen_bit_colour_is_refused_as_pillow_would_drop_its_low_byte(tmp_path):
-    (tmp_path / "a.png").write_bytes(png_of(bytes([0, 0, 1, 0, 1, 0, 1]), 1, 1, 2, 16))
-    with pytest.raises(UnreadableError, match="16-bit channels"):
-        read_mask("a.png")
 
 
 def test_many_values_are_counted_and_too_many_refused():

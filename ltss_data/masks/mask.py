@@ -1,11 +1,13 @@
 """A decoded mask, and the codes that name its stored values.
 
 Whether a value is read as a number or as a colour depends on the class table, which may change after a scan.
-So a code keeps both readings: the kind of mask in its upper half and the pixel in its lower half.
+So a code keeps all that the file says of it:
+
+    bits 0 to 31   the pixel      bits 40 to 47  255 − alpha
+    bits 32 to 39  the Kind       bit 48         whether the file calls it no-data
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,6 +18,9 @@ from ltss_data.errors import InputError
 from ltss_data.masks.runs import MAX_VALUES, count_pairs, count_values, relabel
 
 MAX_PIXELS = 400_000_000
+MISSING = -(2**31)  # stands for NaN and for other no-data that 32 bits cannot hold
+KIND_AT, TRANSPARENCY_AT, NO_DATA_AT = 32, 40, 48
+SEVERAL_FRAMES = "it has several frames; save one image per file"
 
 
 class Kind(IntEnum):
@@ -24,6 +29,7 @@ class Kind(IntEnum):
     GREY_32 = 2
     PALETTE = 3  # index << 24 | colour
     COLOUR = 4  # alpha << 24 | colour, where a colour is R + 256·G + 65536·B
+    FEW_GREYS = 5  # of 1, 2 or 4 bits: value << 24 | the colour that shows it
 
 
 class UnreadableError(InputError):
@@ -41,6 +47,7 @@ class Mask(NamedTuple):
     pixels: np.ndarray  # contiguous and little-endian: (H, W) integers, or (H, W, 3 or 4) uint8
     kind: Kind
     palette: np.ndarray | None = None  # (256,) the code of each index
+    no_data: int | None = None  # the pixel that the file calls so
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes that occur, and the pixels of each."""
@@ -56,8 +63,7 @@ class Mask(NamedTuple):
         """(K, 3): the pairs of codes that this mask and another of its size hold at one pixel, and how often."""
         pairs = count_pairs(*self._bytes(), *other._bytes())
         for column, mask in enumerate((self, other)):
-            if mask.kind:
-                pairs[:, column] = mask._codes(pairs[:, column])
+            pairs[:, column] = mask._codes(pairs[:, column])
         return pairs
 
     def _bytes(self) -> tuple[np.ndarray, int]:
@@ -72,14 +78,21 @@ class Mask(NamedTuple):
 
     def _codes(self, values: np.ndarray) -> np.ndarray:
         if self.palette is not None:
-            return self.palette[values]
-        return values | self.kind << 32 if self.kind else values
+            codes = self.palette[values]
+        else:
+            codes = values | self.kind << KIND_AT if self.kind else values
+        if self.pixels.shape[2:] == (4,):
+            codes = codes | 255 - (values >> 24) << TRANSPARENCY_AT
+        if self.no_data is not None:
+            pixels = values & 0xFFFFFF if self.kind is Kind.COLOUR else values.astype(np.int32)
+            codes = np.where(pixels == self.no_data, codes | 1 << NO_DATA_AT, codes)
+        return codes
 
 
-def grey_mask(numbers: np.ndarray) -> Mask:
+def grey_mask(numbers: np.ndarray, no_data: int | None = None) -> Mask:
     """Of (H, W) integers that fit 32 bits."""
-    numbers = np.ascontiguousarray(numbers, np.int32 if numbers.itemsize > 4 else None)
-    return Mask(numbers, Kind(numbers.itemsize // 2))
+    numbers = np.ascontiguousarray(numbers, None if numbers.dtype in (np.uint8, np.uint16) else np.int32)
+    return Mask(numbers, Kind(numbers.itemsize // 2), no_data=no_data)
 
 
 def pack_colours(channels: np.ndarray) -> np.ndarray:
@@ -92,27 +105,7 @@ def unpack_colours(colours: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def palette_codes(rgb: bytes) -> np.ndarray:
+def palette_codes(rgb: bytes, alpha: bytes = b"", kind: Kind = Kind.PALETTE) -> np.ndarray:
     colours = pack_colours(np.frombuffer(rgb[:768].ljust(768, b"\0"), np.uint8).reshape(256, 3))
-    return Kind.PALETTE << 32 | np.arange(256, dtype=np.int64) << 24 | colours
-
-
-@dataclass(frozen=True)
-class Readings:
-    """What codes mean as numbers and as colours."""
-
-    kinds: np.ndarray
-    numbers: np.ndarray  # NO_READING for a colour that is not grey
-    colours: np.ndarray  # NO_READING for a number that no 8-bit grey shows
-
-    NO_READING = -(2**40)
-
-    @classmethod
-    def of(cls, codes: np.ndarray, palette_colours: bool = False) -> "Readings":
-        kinds, stored, rgb = codes >> 32, codes.astype(np.int32).astype(np.int64), codes & 0xFFFFFF
-        if palette_colours:
-            kinds = np.where(kinds == Kind.PALETTE, Kind.COLOUR, kinds)
-        grey_level = np.where(rgb == (rgb & 255) * 0x010101, rgb & 255, cls.NO_READING)
-        numbers = np.select([kinds == Kind.PALETTE, kinds == Kind.COLOUR], [codes >> 24 & 255, grey_level], stored)
-        colours = np.select([kinds >= Kind.PALETTE, kinds == Kind.GREY_8], [rgb, stored * 0x010101], cls.NO_READING)
-        return cls(kinds, numbers, colours)
+    transparency = 255 - np.frombuffer(alpha[:256].ljust(256, b"\xff"), np.uint8).astype(np.int64)
+    return transparency << TRANSPARENCY_AT | kind << KIND_AT | np.arange(256, dtype=np.int64) << 24 | colours

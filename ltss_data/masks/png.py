@@ -5,7 +5,7 @@ import struct
 import deflate
 import numpy as np
 
-from ltss_data.masks.mask import UnreadableError, require_size
+from ltss_data.masks.mask import SEVERAL_FRAMES, UnreadableError, require_size
 from ltss_data.masks.raster import Raster
 from ltss_data.masks.unfilter import unfilter
 
@@ -17,7 +17,7 @@ _HEADER = struct.Struct(">IIBBBBB")
 GREY, RGB, PALETTE, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6  # colour types
 _BANDS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGB_ALPHA: 4}
 _DEPTHS = {GREY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GREY_ALPHA: (8, 16), RGB_ALPHA: (8, 16)}
-_USED_CHUNKS = frozenset((b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"acTL", b"eXIf"))
+_USED_CHUNKS = frozenset((b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"fdAT", b"eXIf"))
 # top, left, and the steps down and across
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 
@@ -30,20 +30,19 @@ def decode_png(data: bytes) -> Raster:
     require_size(height, width)
     if compression or filtering or interlaced > 1 or depth not in _DEPTHS.get(colour_type, ()):
         raise UnreadableError("damaged PNG: its header names an unknown layout")
-    if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][:4]) > 1:
-        raise UnreadableError("it has several frames; save one image per file")
+    if b"fdAT" in chunks:
+        raise UnreadableError(SEVERAL_FRAMES)
     if colour_type == PALETTE and not chunks.get(b"PLTE"):
         raise UnreadableError("damaged PNG: its palette is missing")
-    bands, stream, transparency = _BANDS[colour_type], chunks.get(b"IDAT", b""), chunks.get(b"tRNS", b"")
+    bands, stream = _BANDS[colour_type], chunks.get(b"IDAT", b"")
     if interlaced:
         samples = _interlaced_samples(stream, height, width, bands, depth)
     else:
         samples = _samples(_inflate(stream, _filtered_size(height, width, bands, depth)), height, width, bands, depth)
     exif = chunks.get(b"eXIf", b"")
     if colour_type == PALETTE:
-        return Raster(samples, palette=chunks[b"PLTE"], palette_alpha=transparency, exif=exif)
-    transparent = struct.unpack(f">{bands}H", transparency) if len(transparency) == 2 * bands else None
-    return Raster(samples, colour_type in (GREY_ALPHA, RGB_ALPHA), transparent=transparent, exif=exif)
+        return Raster(samples, palette=chunks[b"PLTE"], palette_alpha=chunks.get(b"tRNS", b""), exif=exif)
+    return Raster(samples, colour_type in (GREY_ALPHA, RGB_ALPHA), bits=min(depth, 8), exif=exif)
 
 
 def _filtered_size(height: int, width: int, bands: int, depth: int) -> int:

@@ -10,7 +10,7 @@ class Raster(NamedTuple):
     has_alpha: bool = False  # as the last band
     palette: bytes | None = None  # R, G and B of each index
     palette_alpha: bytes = b""  # of the first indices; the others are opaque
-    transparent: tuple[int, ...] | None = None  # the samples of the one colour that a PNG calls transparent
+    bits: int = 8  # that a uint8 sample uses
     no_data: float | None = None
     white_is_zero: bool = False
     exif: bytes = b""

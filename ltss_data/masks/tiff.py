@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ORIENTATION, NO_DATA = 274, 42113  # tags
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE = range(4)  # photometric interpretations
+_YCBCR, _JPEG = 6, 7  # an interpretation, and the compression whose decoders turn it into RGB
 _ALPHAS = (1, 2)  # kinds of extra sample
+_PLAIN_CODECS = (1, 8, 32946, 32773)  # none, Deflate under both its numbers, and PackBits
+_PILLOW_CODECS = (*_PLAIN_CODECS, 2, 3, 4, 5, 6, 7, 34925, 50000)  # also fax, LZW, JPEG, LZMA and Zstandard
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its complaints name no file
 
@@ -40,15 +43,18 @@ def open_page(file: IO[bytes]) -> Iterator["TiffPage"]:
 
 def decode_tiff(data: bytes) -> Raster:
     with open_page(io.BytesIO(data)) as page:
-        if page.photometric > PALETTE:
-            raise UnreadableError("its colours are CMYK, YCbCr or the like; save it as grey, palette or RGB")
+        is_rgb = page.photometric == RGB or (page.photometric, page.compression) == (_YCBCR, _JPEG)
+        if page.photometric > PALETTE and not is_rgb:
+            raise UnreadableError("its colours are CMYK, Lab or the like; save it as grey, palette or RGB")
         samples = _samples(page, data)
-        bands = 3 if page.photometric == RGB else page.samplesperpixel - bool(_has_alpha(page))
+        if is_rgb and samples.shape[2] > 3:
+            samples = samples[..., [0, 1, 2, -1]] if _has_alpha(page) else samples[..., :3]
         no_data = page.tags.valueof(NO_DATA)
         return Raster(
-            samples if _has_alpha(page) else samples[..., :bands],
+            samples,
             _has_alpha(page),
             _palette(page.colormap) if page.photometric == PALETTE and page.colormap is not None else None,
+            bits=min(page.bitspersample, 8),
             no_data=float(no_data.replace(",", ".")) if no_data else None,
             white_is_zero=page.photometric == WHITE_IS_ZERO,
         )
@@ -65,6 +71,8 @@ def _palette(colormap: np.ndarray) -> bytes:
 
 def _samples(page: "TiffPage", data: bytes) -> np.ndarray:
     """(H, W, bands), turned as the orientation tag says."""
+    if any(start + size > len(data) for start, size in zip(page.dataoffsets, page.databytecounts)):
+        raise UnreadableError("truncated TIFF: the file ends early")
     if not _tifffile_decodes(page):
         return _samples_by_pillow(page, data)
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, bands of a plane)
@@ -80,20 +88,22 @@ def _samples(page: "TiffPage", data: bytes) -> np.ndarray:
 
 
 def _tifffile_decodes(page: "TiffPage") -> bool:
-    """By itself it has little more than Deflate, PackBits and whole bytes."""
-    plain = page.compression in (1, 8, 32773, 32946) and page.predictor < 3
+    plain = page.compression in _PLAIN_CODECS and page.predictor < 3
     return (plain and page.bitspersample in (1, 8, 16, 32, 64)) or find_spec("imagecodecs") is not None
 
 
 def _samples_by_pillow(page: "TiffPage", data: bytes) -> np.ndarray:
     """Undoes what Pillow does for display."""
     bits, bands = page.bitspersample, page.samplesperpixel
-    unsigned_rgb = page.photometric == RGB and page.sampleformat == 1 and bands <= 4
-    if unsigned_rgb and bits == 16 and page.planarconfig == 1 and page.extrasamples in ((), (2,)):
-        return _rgb_bytes(data, "L").astype(np.uint16) << 8 | _rgb_bytes(data, "B")
-    is_grey = bands == 1 and (bits <= 8 or page.parent.byteorder == "<" or page.dtype == np.uint16) and bits < 64
-    if not (is_grey or (bits == 8 and (unsigned_rgb or (bands == 2 and _has_alpha(page))))):
+    is_rgb = page.photometric in (RGB, _YCBCR) and page.sampleformat == 1 and bands <= 4
+    is_deep_rgb = is_rgb and bits == 16 and page.planarconfig == 1 and page.extrasamples in ((), (2,))
+    is_in_order = bits <= 8 or page.dtype == np.uint16 or page.parent.byteorder == "<"  # else it swaps bytes twice
+    is_grey = bands == 1 and bits < 64 and is_in_order
+    is_plain = bits == 8 and (is_rgb or (bands == 2 and _has_alpha(page)))
+    if page.compression not in _PILLOW_CODECS or not (is_deep_rgb or is_grey or is_plain):
         raise UnreadableError("its compression needs a further package: pip install 'ltss[tiff]'")
+    if is_deep_rgb:
+        return _rgb_bytes(data, "L").astype(np.uint16) << 8 | _rgb_bytes(data, "B")
     with open_image(data) as image:
         samples = np.atleast_3d(np.asarray(image))
         if image.mode in ("1", "L"):

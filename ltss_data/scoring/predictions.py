@@ -14,8 +14,11 @@ from ltss_data.formats.known import KNOWN
 from ltss_data.formats.readers import download_table
 from ltss_data.legend import STRAY
 from ltss_data.mask_dataset import MaskDataset
-from ltss_data.masks.mask import Kind, Mask, Readings, UnreadableError
+from ltss_data.masks.mask import MISSING, Kind, Mask, UnreadableError
 from ltss_data.masks.read import MaskFile
+from ltss_data.masks.readings import NO_READING, Readings
+from ltss_data.masks.sharing import Sharing
+from ltss_data.masks.transparency import TRANSPARENT, alpha_is_label, hidden_by_colour
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.parallel import map_chunks
 from ltss_data.progress import log
@@ -51,15 +54,21 @@ def score_predictions(
     problems = {image_id: own for image_id in truth.ids if isinstance(own := pairs[image_id], str)}
     readable = {image_id: own for image_id in truth.ids if isinstance(own := pairs[image_id], bytes)}
     true_codes, codes, pixels = np.frombuffer(b"".join(readable.values()), np.int64).reshape(-1, 3).T
-    true_ids, (train_ids, values) = legend.lookup(true_codes), _train_ids(codes, table)
-    ids, rows = list(readable), np.repeat(np.arange(len(readable)), [len(own) // 24 for own in readable.values()])
+    ids, lengths = list(readable), np.array([len(pairs) // 24 for pairs in readable.values()], int)
+    rows = np.repeat(np.arange(len(ids)), lengths)
+    true_ids = legend.lookup(true_codes)
+    try:
+        train_ids, values = _train_ids(codes, lengths, table)
+    except InputError as error:
+        raise InputError(f"{predictions}: {error}") from error
     # A void value is in order only where the truth is void too.
     wrong = (train_ids == STRAY) | ((train_ids == IGNORE) & (true_ids != IGNORE))
     strays = defaultdict(list)
     for row, value in np.unique(np.stack([rows[wrong], values[wrong]], axis=1), axis=0).tolist():
         strays[ids[row]].append(value)
     for image_id, found in strays.items():
-        problems[image_id] = "it holds " + ("colours" if Readings.NO_READING in found else some(found))
+        shown = ("no-data or transparent pixels" if value == MISSING else value for value in found)
+        problems[image_id] = "it holds " + ("colours" if NO_READING in found else some(shown))
     if problems:
         raise InputError(_explain(problems, sources, len(truth.classes), raw_ids))
     scored, confusion = true_ids != IGNORE, Confusion(len(truth.classes))
@@ -100,16 +109,25 @@ def _pairs_while_scanning(dataset: Dataset, split: str, files: PredictionFiles) 
     return {image_id: by_products.pop(image_id) for image_id in list(by_products)}  # they are for these files alone
 
 
-def _train_ids(codes: np.ndarray, table: ClassTable) -> tuple[np.ndarray, np.ndarray]:
-    """For each code its train id, and the number that it holds."""
+def _train_ids(codes: np.ndarray, lengths: np.ndarray, table: ClassTable) -> tuple[np.ndarray, np.ndarray]:
+    """For each code its train id, and the number that it holds. Each prediction has `lengths` of the codes."""
     distinct, places = np.unique(codes, return_inverse=True)
-    readings = Readings.of(distinct)
+    readings, sharing = Readings.of(distinct).settled(None, table.numbers), Sharing(distinct, [codes], [lengths])
     numbers = {255: IGNORE, 65535: IGNORE} | table.numbers
-    train_ids = [
-        table.colours.get(colour, STRAY) if kind == Kind.COLOUR and table.colours else numbers.get(number, STRAY)
-        for kind, number, colour in zip(readings.kinds.tolist(), readings.numbers.tolist(), readings.colours.tolist())
-    ]
-    return np.array(train_ids, int)[places], readings.numbers[places]
+    if not table.colours and alpha_is_label(readings, sharing):
+        readings = readings.by_alpha()
+        if len(table) == 2:  # opaque is the object
+            numbers[255] = 1
+    by_number = np.array([numbers.get(number, STRAY) for number in readings.numbers.tolist()], int)
+    by_colour = np.array([table.colours.get(colour, STRAY) for colour in readings.colours.tolist()], int)
+    is_colour = readings.kinds == Kind.COLOUR
+    # 16-bit colour that is all grey is decoded as numbers.
+    is_widened = (readings.kinds == Kind.GREY_16) & (not table.numbers or (by_number == STRAY).any())
+    train_ids = np.where((is_colour | is_widened) & bool(table.colours), by_colour, by_number)
+    train_ids[readings.no_data & (train_ids == STRAY)] = IGNORE
+    clear = hidden_by_colour(readings, is_colour, sharing)
+    train_ids[clear] = table.names.index(TRANSPARENT) if TRANSPARENT in table.names else IGNORE
+    return train_ids[places], np.where(clear, MISSING, readings.numbers)[places]
 
 
 def _raw_table(dataset: Dataset, classes: ClassTable) -> ClassTable:
