@@ -43,12 +43,12 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
         return ids
 
     def id_of(self, name: str) -> int:
-        matches = [index for index, own in enumerate(self.names) if own.casefold() == name.casefold()]
         if name in self.names:
             return self.names.index(name)
-        if not matches:
+        caseless = [known.casefold() for known in self.names]
+        if name.casefold() not in caseless:
             raise unknown("class", name, self.names)
-        return matches[0]
+        return caseless.index(name.casefold())
 
     def ignoring(self, values: Iterable[str]) -> "ClassTable":
         """Ignores stored numbers, colours or named classes. A class that no value stands for any more is dropped."""

@@ -1,103 +1,68 @@
 """COCO JSON: instances, stuff, panoptic and LVIS files, and the exports of CVAT, Label Studio and Roboflow."""
 
-import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
-from urllib.parse import unquote
 
-import msgspec
 import numpy as np
 
-from ltss_data import files
 from ltss_data.classes import ClassTable
 from ltss_data.errors import InputError, plural, some
+from ltss_data.formats.coco_documents import Category, Document, key_of
 from ltss_data.formats.coco_masks import VOID, PaintedMask, PanopticMask
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, SPLITS, Layout, Listing, image_ids, split_named, stem_of
+from ltss_data.formats.coco_pictures import Entry, Pictures
+from ltss_data.formats.coco_shapes import Rle, are_fractions, readable_shapes
+from ltss_data.formats.layout import SPLITS, Layout, Listing, image_ids, split_named, stem_of
 from ltss_data.masks.read import MaskFile
-from ltss_data.pictures import PictureFile
 from ltss_data.progress import log
-from ltss_data.tree import walk
 
 FORMATS = ("coco-json", "coco-panoptic", "lvis")
-MAX_FILES = 50  # more JSON files than this are one per image, and so not COCO
+MAX_FILES = 50  # more JSON files than this are mostly one per image, so only their starts are searched
 _OTHER_TASKS = ("captions", "person_keypoints", "image_info", "lvis_v1_image_info")
-_NO_SHAPE = msgspec.Raw(b"null")
+_TOP_KEY = re.compile(rb'"(info|licenses|images|annotations|categories)"')
 
-
-class Category(msgspec.Struct):
-    id: int | str
-    name: str
-    frequency: str | None = None
-    supercategory: str | None = None
-
-
-class Picture(msgspec.Struct, gc=False):
-    id: int | str
-    height: float
-    width: float
-    file_name: str = ""
-    coco_url: str | int | None = None
-
-
-class Segment(msgspec.Struct, gc=False):
-    id: int
-    category_id: int | str
-
-
-class Annotation(msgspec.Struct, gc=False):
-    image_id: int | str
-    category_id: int | str | None = None
-    segmentation: msgspec.Raw = _NO_SHAPE  # decoded when it is painted
-    file_name: str = ""
-    segments_info: list[Segment] | None = None
-
-
-class COCO(msgspec.Struct):
-    images: list[Picture]
-    categories: list[Category]
-    annotations: list[Annotation]
-
-
-@dataclass(frozen=True)
-class Document:
-    path: Path
-    stamp: int
-    content: COCO
-
-    @classmethod
-    def read(cls, path: Path) -> "Document":
-        return cls(path, files.stamp(str(path)), files.read_json(path, COCO))
-
-    @property
-    def format(self) -> str:
-        if any(annotation.segments_info is not None for annotation in self.content.annotations[:1]):
-            return "coco-panoptic"
-        return "lvis" if any(category.frequency for category in self.content.categories) else "coco-json"
-
-    @property
-    def is_stuff(self) -> bool:
-        return {(92, "banner"), (183, "other")} <= {
-            (c.id, c.name) for c in self.content.categories
-        } or self.path.name.startswith("stuff_")
+Values = dict[Path, dict[str, int]]  # for each file, its category ids as train ids
 
 
 def find_coco_files(root: Path, tree: dict[str, list[str]]) -> list[Path]:
-    names = [folder + name for folder, names in tree.items() for name in names if name.endswith((".json", ".JSON"))]
-    paths = [root / name for name in names if name.count("/") <= 2 and not Path(name).name.startswith(_OTHER_TASKS)]
-    return [path for path in paths if _has_coco_keys(path)] if len(paths) <= MAX_FILES else []
+    paths = [root / folder / name for folder, names in tree.items() for name in names if name.lower().endswith(".json")]
+    if len(paths) > MAX_FILES:
+        paths = [path for path in paths if _TOP_KEY.search(_ascii(path, 4096))]
+    found, others = [], []
+    for path in paths:
+        if path.name.startswith(_OTHER_TASKS):
+            others.append(path)
+            continue
+        text = _ascii(path)
+        if b'"annotations"' in text and (b'"categories"' in text or (b'"category_id"' in text and b'"images"' in text)):
+            found.append(path)
+        elif b'"images"' in text and b'"file_name"' in text:
+            others.append(path)
+    if found and others:
+        _note_left_out(root, others)
+    return found
 
 
-def _has_coco_keys(path: Path) -> bool:
-    text = path.read_bytes()
-    return b'"categories"' in text and b'"annotations"' in text
+def _ascii(path: Path, limit: int = -1) -> bytes:
+    """Without zero bytes, so that a file in UTF-16 is found too, and then refused by name."""
+    with path.open("rb") as file:
+        return file.read(limit).replace(b"\0", b"")
+
+
+def _note_left_out(root: Path, paths: list[Path]) -> None:
+    log.info(f"Left out, as they hold no segmentations: {some(path.relative_to(root) for path in paths)}")
 
 
 def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
     documents = [Document.read(path) for path in paths]
+    unlabelled = [document.path for document in documents if not document.content.annotations]
+    if len(unlabelled) == len(documents):
+        raise InputError(f"{paths[0]}: its `annotations` are empty. Label the images, and export them again.")
+    if unlabelled:
+        _note_left_out(root, unlabelled)
+    documents = [document for document in documents if document.content.annotations]
     formats = sorted({document.format for document in documents})
     if not format and len(formats) > 1:
         raise InputError(
@@ -113,26 +78,28 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
     for document in sorted(documents, key=lambda document: document.is_stuff):
         parts = document.path.relative_to(root).parts[::-1]
         by_split[next(filter(None, map(split_named, parts)), "train")].append(document)
-    for split, own in by_split.items():
-        if len(own) > len({document.is_stuff for document in own}):
+    for split, rivals in by_split.items():
+        if len(rivals) > len({document.is_stuff for document in rivals}):
             raise InputError(
-                f"{root}: several files could hold its {split} split: {some(d.path.name for d in own)}. "
-                "Name one of them instead of the folder."
+                f"{root}: several files could hold its {split} split: "
+                f"{some(document.path.relative_to(root) for document in rivals)}. "
+                "Name one of them instead of the folder, or move the others away."
             )
 
     ordered = [document for split in SPLITS for document in by_split.get(split, [])]
     has_background = format == "coco-json" and not any(document.is_stuff for document in ordered)
     names, values = _classes(ordered, has_background)
     first, *others = ordered[0].content.categories or [Category(0, "")]
-    if (first.id, first.supercategory) == (0, "none") and {other.supercategory for other in others} == {first.name}:
+    is_root = (key_of(first.id), first.supercategory) == ("0", "none")
+    if is_root and others and all(other.supercategory == first.name for other in others):
         log.info(
             f"Category 0, '{first.name}', only heads the others, as in Roboflow's exports. --ignore 0 leaves it out."
         )
     if root.name in ("annotations", "lvis"):  # the pictures lie beside it
         root = root.parent
     splits: dict[str, Callable[[], Listing]] = {
-        split: partial(_listing, root, own, values, 0 if has_background else VOID, format)
-        for split, own in by_split.items()
+        split: partial(_listing, root, sources, values, 0 if has_background else VOID, format)
+        for split, sources in by_split.items()
     }
     counted = np.array(sorted({value for mapping in values.values() for value in mapping.values()}))
     categories = {0: 0} if has_background else {}
@@ -144,133 +111,126 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
     )
 
 
-def _classes(documents: list[Document], has_background: bool) -> tuple[list[str], dict[Path, dict[str, int]]]:
+def _classes(documents: list[Document], has_background: bool) -> tuple[list[str], Values]:
     """The class names, and each file's category ids as train ids. Files may number one name differently."""
     things_with_stuff = len({document.is_stuff for document in documents}) > 1
-    train_ids = {("background", 0): 0} if has_background else {}
-    names, values = ["background"] * has_background, {}
+    train_ids = {("background", 0): 0} if has_background else {}  # by name, and how often the file had it before
+    values = {}
     for document in documents:
         mapping: dict[str, int] = {}
         repeats: dict[str, int] = defaultdict(int)
-        for category in sorted(
-            document.content.categories, key=lambda category: (len(str(category.id)), str(category.id))
-        ):
-            name = (
-                "background" if has_background and category.name.strip("_").lower() == "background" else category.name
-            )
-            if str(category.id) in mapping:
-                raise InputError(f"{document.path}: category id {category.id} is given twice. Keep one.")
-            if things_with_stuff and document.is_stuff and name == "other":  # it covers the things
-                mapping[str(category.id)] = VOID
+        for key, name in _categories(document):
+            if has_background and name.strip("_").lower() == "background":
+                name = "background"
+            if things_with_stuff and name == "other" and document.is_stuff:  # it covers the things
+                mapping[key] = VOID
                 continue
-            mapping[str(category.id)] = train_ids.setdefault((name, repeats[name]), len(names))
-            names += [name] * (len(train_ids) - len(names))
+            mapping[key] = train_ids.setdefault((name, repeats[name]), len(train_ids))
             repeats[name] += 1
         values[document.path] = mapping
-    if not 0 < len(names) < VOID:
-        raise InputError(f"{documents[0].path}: it has {len(names):,} categories; 1 to {VOID - 1:,} can be read.")
-    return names, values
+    if not 0 < len(train_ids) < VOID:
+        raise InputError(f"{documents[0].path}: it has {len(train_ids):,} categories; 1 to {VOID - 1:,} can be read.")
+    return [name for name, _ in train_ids], values
 
 
-def _listing(
-    root: Path, documents: list[Document], values: dict[Path, dict[str, int]], uncovered: int, format: str
-) -> Listing:
-    pictures = {str(picture.id): picture for document in documents for picture in document.content.images}
-    names = {key: _file_name(picture, format) for key, picture in pictures.items()}
+def _categories(document: Document) -> list[tuple[str, str]]:
+    """Ids and names, in the order of the ids."""
+    names: dict[str, str] = {}
+    for category in document.content.categories:
+        key, name = key_of(category.id), str(category.name).strip()
+        if names.setdefault(key, name) != name:
+            raise InputError(f"{document.path}: category id {key} is given to {names[key]} and {name}. Keep one.")
+    return sorted(names.items(), key=lambda category: (len(category[0]), category[0]))
+
+
+def _listing(root: Path, documents: list[Document], values: Values, uncovered: int, format: str) -> Listing:
+    by_path: dict[str, Entry] = {}
     for document in documents:
-        for picture in document.content.images:
-            if (name := _file_name(picture, format)) != names[str(picture.id)]:
-                raise InputError(
-                    f"{document.path}: {name} and {names[str(picture.id)]} share the image id {picture.id}. "
-                    "Give each its own."
-                )
-    folders = [name[: name.rfind("/") + 1] for name in names.values()]
-    stems = [stem_of(name.rpartition("/")[2]) for name in names.values()]
-    id_of = dict(zip(pictures, image_ids(folders, stems, [f"{documents[0].path} (image id {key})" for key in names])))
+        _gather(document, values[document.path], format, by_path)
+    source = documents[0].path
+    folders = [path[: path.rfind("/") + 1] for path in by_path]
+    stems = [stem_of(path.rpartition("/")[2]) for path in by_path]
+    entries = dict(zip(image_ids(folders, stems, [f"{source} ({path})" for path in by_path]), by_path.values()))
     state = hash((uncovered, *(number for d in documents for number in (d.stamp, *values[d.path].values()))))
+    masks: dict[str, MaskFile]
+    if format == "coco-panoptic":
+        masks = _panoptic_masks(source, entries, state)
+        pictures = Pictures(root, source, entries, mask_paths={mask.path for mask in masks.values()})
+    else:
+        pictures = Pictures(root, source, entries, is_sample=format == "lvis")
+        masks = _painted_masks(source, entries, pictures, state, uncovered)
+    instances = {image_id: entry.values for image_id, entry in entries.items()}
+    return Listing(dict(sorted(masks.items())), pictures.files, instances)
+
+
+def _gather(document: Document, value_of: dict[str, int], format: str, by_path: dict[str, Entry]) -> None:
+    """Adds the file's images and annotations. A picture that it lists under several ids is one image."""
+    by_key: dict[str, Entry] = {}
+    for picture in document.content.images:
+        path, size = picture.path(format), picture.size
+        entry = by_path.setdefault(path, Entry(path, size))
+        entry.size = entry.size or size
+        if size and size != entry.size:
+            raise InputError(f"{document.path}: {path} is listed with two sizes. Give each picture a name of its own.")
+        if (rival := by_key.setdefault(key_of(picture.id), entry)) is not entry:
+            raise InputError(
+                f"{document.path}: {path} and {rival.path} share the image id {picture.id}. Give each its own."
+            )
+    for annotation in document.content.annotations:
+        try:
+            entry = by_key[key_of(annotation.image_id)]
+            if annotation.segments_info is None:
+                entry.values.append(value_of[key_of(annotation.category_id)])
+            else:
+                entry.values += [value_of[key_of(segment.category_id)] for segment in annotation.segments_info]
+        except KeyError as error:
+            kind = "category" if key_of(annotation.image_id) in by_key else "image"
+            raise InputError(
+                f"{document.path}: an annotation names {kind} {error}, which the file does not list. Add it."
+            ) from error
+        entry.annotations.append(annotation)
+
+
+def _painted_masks(
+    source: Path, entries: dict[str, Entry], pictures: Pictures, state: int, uncovered: int
+) -> dict[str, MaskFile]:
+    annotations = [annotation for entry in entries.values() for annotation in entry.annotations]
+    in_fractions = all(isinstance(shape, Rle) or are_fractions(shape) for shape in readable_shapes(annotations))
+    sizes = pictures.canvas_sizes()
+    masks = {
+        image_id: PaintedMask(
+            f"{source} (image {image_id})",
+            state,
+            sizes[image_id],
+            uncovered,
+            entry.annotations,
+            entry.values,
+            in_fractions,
+        )
+        for image_id, entry in entries.items()
+    }
+    if all(mask.paints_nothing() for mask in masks.values() if mask.annotations):
+        raise InputError(
+            f"{source}: no annotation covers a pixel, as they hold only boxes or empty outlines. "
+            "Export it with polygons or RLE under `segmentation`."
+        )
+    if boxes := sum(len(annotation.segmentation) < 10 for annotation in annotations):
+        log.warning(
+            f"{source}: {plural(boxes, 'annotation')} without a segmentation count at the instance level only, "
+            "and the pixels in their boxes are ignored."
+        )
+    return dict(masks)
+
+
+def _panoptic_masks(source: Path, entries: dict[str, Entry], state: int) -> dict[str, MaskFile]:
+    beside, above = source.with_suffix(""), source.parent.parent / source.stem
+    folder = above if above.is_dir() and not beside.is_dir() else beside
     masks: dict[str, MaskFile] = {}
-    instances: dict[str, list[int]] = {image_id: [] for image_id in id_of.values()}
-    shapes: dict[str, list[tuple[int, msgspec.Raw]]] = {key: [] for key in pictures}
-    for document in documents:
-        value_of, shapeless = values[document.path], 0
-        folder = _panoptic_folder(document.path)
-        for annotation in document.content.annotations:
-            try:
-                image_id = id_of[str(annotation.image_id)]
-                if annotation.segments_info is not None:
-                    segments = {segment.id: value_of[str(segment.category_id)] for segment in annotation.segments_info}
-                    masks[image_id] = PanopticMask(str(folder / annotation.file_name), state, segments)
-                    instances[image_id] += segments.values()
-                    continue
-                value = value_of[str(annotation.category_id)]
-            except KeyError as error:
-                kind = "category" if str(annotation.image_id) in id_of else "image"
-                raise InputError(
-                    f"{document.path}: an annotation names {kind} {error}, which the file does not list. Add it."
-                ) from error
-            instances[image_id].append(value)
-            shapeless += len(annotation.segmentation) < 10
-            if value != VOID:
-                shapes[str(annotation.image_id)].append((value, annotation.segmentation))
-        if shapeless:
-            log.warning(
-                f"{document.path}: "
-                f"{plural(shapeless, 'annotation')} without a segmentation count at the instance level only."
-            )
-    if format != "coco-panoptic":
-        for key, picture in pictures.items():
-            place = f"{documents[0].path} (image {id_of[key]})"
-            masks[id_of[key]] = PaintedMask(
-                place, state, (int(picture.height), int(picture.width)), uncovered, shapes[key]
-            )
-    wanted = {id_of[key]: name for key, name in names.items()}
-    return Listing(
-        dict(sorted(masks.items())),
-        partial(_find_pictures, root, documents[0].path, wanted, masks, format == "lvis"),
-        instances,
-    )
-
-
-def _file_name(picture: Picture, format: str) -> str:
-    """LVIS's own `file_name` is missing or obsolete."""
-    if isinstance(picture.coco_url, str) and picture.coco_url and (format == "lvis" or not picture.file_name):
-        return "/".join(picture.coco_url.split("/")[-2:])
-    return picture.file_name.replace("\\", "/") or str(picture.id)
-
-
-def _panoptic_folder(path: Path) -> Path:
-    beside, above = path.with_suffix(""), path.parent.parent / path.stem
-    return above if above.is_dir() and not beside.is_dir() else beside
-
-
-def _find_pictures(
-    root: Path, document: Path, wanted: dict[str, str], masks: dict[str, MaskFile], is_sample: bool
-) -> dict[str, PictureFile]:
-    """Exports state paths from anywhere, so each is the file of its name whose path ends most like the stated one."""
-    mask_paths = {mask.path for mask in masks.values()}
-    folders_with = defaultdict(list)
-    for folder, names in walk(root).items():
-        for name in names:
-            if name.lower().endswith(PICTURE_EXTENSIONS) and f"{root}/{folder}{name}" not in mask_paths:
-                folders_with[name].append(folder)
-    split = split_named(str(document.relative_to(root)))
-
-    def likeness(stated: str, folder: str) -> tuple[int, bool, bool]:
-        agreeing = map(operator.eq, stated.split("/")[-2::-1], folder.split("/")[-2::-1])
-        return sum(takewhile(bool, agreeing)), root / folder == document.parent, split_named(folder) == split
-
-    pictures = {}
-    for image_id, stated in wanted.items():
-        name = stated.rpartition("/")[2]
-        name = name if name in folders_with else unquote(name)
-        if folders := folders_with.get(name):
-            folder = folders[0] if len(folders) == 1 else max(folders, key=partial(likeness, stated))
-            pictures[image_id] = PictureFile(f"{root}/{folder}{name}")
-    if not is_sample:  # for `ltss check`: the other pictures of these folders
-        paths = {picture.path for picture in pictures.values()}
-        used = {path.rpartition("/")[0] for path in paths}
-        listed = (f"{root}/{folder}{name}" for name, folders in folders_with.items() for folder in folders)
-        pictures |= {
-            path: PictureFile(path) for path in listed if path not in paths and path.rpartition("/")[0] in used
-        }
-    return pictures
+    for image_id, entry in entries.items():
+        names = {annotation.file_name or "" for annotation in entry.annotations}
+        if len(names) > 1:
+            raise InputError(f"{source}: {entry.path} has several masks: {some(sorted(names))}. Keep one.")
+        if names:
+            ids = [segment.id for annotation in entry.annotations for segment in annotation.segments_info or ()]
+            masks[image_id] = PanopticMask(str(folder / names.pop()), state, dict(zip(ids, entry.values)))
+    return masks

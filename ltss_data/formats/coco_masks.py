@@ -2,83 +2,98 @@
 
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 from numba import njit
 
 from ltss_data import files
+from ltss_data.formats.coco_documents import Annotation
+from ltss_data.formats.coco_shapes import Polygons, Rle, Size, are_fractions, box_of, lie_outside, rasterise, shape_of
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.read import MaskFile, read_mask
 
 VOID = 65535
-MAX_OUTLINE = 20_000_000  # pixels along one polygon; the rasteriser's memory grows with it
-
-
-class Rle(msgspec.Struct):
-    size: tuple[int, int]
-    counts: str | list[int]
-
-
-_SHAPE = msgspec.json.Decoder(list[list[float] | float] | Rle | None)
 
 
 @dataclass(slots=True)
 class PaintedMask(MaskFile):
-    """Larger shapes first, smaller on top."""
+    """Larger shapes first, smaller on top. Beneath them, a box without an outline is VOID."""
 
     state: int  # of the JSON files and the class table
-    size: tuple[int, int]
+    size: Size | None
     uncovered: int
-    shapes: list[tuple[int, msgspec.Raw]]  # value, and the `segmentation` as JSON
+    annotations: list[Annotation]
+    values: list[int]  # of each annotation
+    in_fractions: bool  # coordinates run from 0 to 1
 
     def stamp(self) -> int:
-        return self.state
+        return hash((self.state, self.size or 0))
 
     def read(self) -> Mask:
+        if self.size is None:
+            raise UnreadableError("it states no height and width, and no picture gives them")
         require_size(*self.size)
-        shapes = [(runs, value) for value, shape in self.shapes if (runs := self._runs(shape)) is not None]
+        outlines, boxes = self._shapes(self.size)
+        layers = [(_runs(rle, self.size), value) for rle, value in outlines]
+        layers.sort(key=lambda layer: -layer[0][1::2].sum())
         columns = np.full(self.size[::-1], self.uncovered, np.uint16)  # runs go down the columns
-        for runs, value in sorted(shapes, key=lambda shape: -shape[0][1::2].sum()):
+        for runs, value in [(_runs(box, self.size), VOID) for box in boxes] + layers:
             _paint(columns.reshape(-1), runs, value)
         return grey_mask(columns.T)
 
-    def _runs(self, raw: msgspec.Raw) -> np.ndarray | None:
+    def paints_nothing(self) -> bool:
+        """False for a mask that cannot be read, as reading it gives the cause."""
+        if self.size is None:
+            return False
         try:
-            shape = _SHAPE.decode(raw)
-        except msgspec.DecodeError as error:
-            raise UnreadableError(f"a segmentation is neither polygons nor RLE ({error})") from error
-        if isinstance(shape, list):
-            shape = self._rasterise(shape)
-        if shape is None:
-            return None
-        if shape.size != self.size:
-            raise UnreadableError(f"an RLE's size is {list(shape.size)}, and the image's {list(self.size)}")
-        if isinstance(shape.counts, str):
-            runs = _expand(np.frombuffer(shape.counts.encode(), np.uint8))
-        else:
-            runs = np.array(shape.counts, float).clip(-1, 2**40).astype(np.int64)
-        area = self.size[0] * self.size[1]
-        if runs.sum() != area or runs.min() < 0 or runs.max() > area:
-            raise UnreadableError("an RLE's runs do not add up to the image's size")
-        return runs
+            require_size(*self.size)
+            outlines, _ = self._shapes(self.size)
+        except UnreadableError:
+            return False
+        return all(rle.is_empty and rle.size == self.size for rle, _ in outlines)
 
-    def _rasterise(self, parts: list) -> Rle | None:
-        from pycocotools import mask as coco
+    def _shapes(self, size: Size) -> tuple[list[tuple[Rle, int]], list[Rle]]:
+        """The outlines with their values, and the boxes of the annotations that have none."""
+        outlines, boxes, outside = [], [], False
+        for annotation, value in zip(self.annotations, self.values):
+            if value == VOID:
+                continue
+            shape = shape_of(annotation)
+            if isinstance(shape, Rle):
+                outlines.append((shape, value))
+            elif shape:
+                polygons = self._in_pixels(shape, size)
+                rle = rasterise(polygons, size)
+                outlines.append((rle, value))
+                outside = outside or (rle.is_empty and lie_outside(polygons, size))
+            elif box := box_of(annotation):
+                boxes.append(rasterise(_scaled(box, size) if are_fractions(box) else box, size))
+        if outside and all(rle.is_empty for rle, _ in outlines):
+            raise UnreadableError(f"its polygons lie outside its {size[1]}×{size[0]} pixels; state the size they fit")
+        return outlines, boxes
 
-        parts = [parts] if parts and isinstance(parts[0], float) else parts
-        polygons = [part for part in parts if isinstance(part, list) and len(part) >= 6]
-        for polygon in polygons:
-            if len(polygon) % 2:
-                raise UnreadableError("a polygon has an odd number of coordinates")
-            reach = max(max(polygon), -min(polygon))
-            if (
-                reach * len(polygon) > MAX_OUTLINE
-                and reach + np.abs(np.diff(np.reshape(polygon, (-1, 2)), axis=0)).sum() > MAX_OUTLINE
-            ):
-                raise UnreadableError(f"a polygon reaches {reach:g}, far outside the image")
-        return (
-            Rle(self.size, coco.merge(coco.frPyObjects(polygons, *self.size))["counts"].decode()) if polygons else None
-        )
+    def _in_pixels(self, polygons: Polygons, size: Size) -> Polygons:
+        if self.in_fractions:
+            return _scaled(polygons, size)
+        if are_fractions(polygons) and any(coordinate % 1 for coordinate in polygons[0]):
+            raise UnreadableError("a polygon's coordinates run from 0 to 1, and others are in pixels; use one unit")
+        return polygons
+
+
+def _scaled(polygons: Polygons, size: Size) -> Polygons:
+    return [(np.reshape(polygon, (-1, 2)) * size[::-1]).ravel().tolist() for polygon in polygons]
+
+
+def _runs(rle: Rle, size: Size) -> np.ndarray:
+    if rle.size != size:
+        raise UnreadableError(f"an RLE's size is {list(rle.size)}, and the image's {list(size)}")
+    if isinstance(rle.counts, str):
+        runs = _expand(np.frombuffer(rle.counts.encode(), np.uint8))
+    else:
+        runs = np.array(rle.counts, float).clip(-1, 2**40).astype(np.int64)
+    area = size[0] * size[1]
+    if runs.sum() != area or runs.min() < 0 or runs.max() > area:
+        raise UnreadableError("an RLE's runs do not add up to the image's size")
+    return runs
 
 
 @njit(cache=True, nogil=True)

@@ -46,14 +46,18 @@ class Layout:
         """A user's table. A JSON file names its own classes, so there the table is matched to them by name."""
         if self.category_values is None:
             return table
-        own = self.encodings["declared"].names
-        if own[0] == "background" and "background" not in map(str.casefold, table.names):
+        categories = self.encodings["declared"].names
+        if categories[0] == "background" and "background" not in map(str.casefold, table.names):
             table = ClassTable(["background", *table.names], flip_pairs=[(a + 1, b + 1) for a, b in table.flip_pairs])
-        if missing := [name for name in own if name.casefold() not in map(str.casefold, table.names)]:
+        last_to_first = list(enumerate(table.names))[::-1]  # so that the first of equal names stays
+        exact = {name: train_id for train_id, name in last_to_first}
+        caseless = {name.casefold(): train_id for train_id, name in last_to_first}
+        if missing := [name for name in categories if name.casefold() not in caseless]:
             raise InputError(
                 f"{origin} lacks the JSON's categories {some(missing)}. Add them; --ignore leaves a class out."
             )
-        return ClassTable(table.names, dict(enumerate(map(table.id_of, own))), flip_pairs=table.flip_pairs)
+        train_ids = [exact.get(name, caseless[name.casefold()]) for name in categories]
+        return ClassTable(table.names, dict(enumerate(train_ids)), flip_pairs=table.flip_pairs)
 
     def stored_value(self, text: str) -> str:
         """A number that the user gives for a JSON file is a category id."""

@@ -1,0 +1,74 @@
+"""Finding the pictures that a COCO file names. Exports state paths from anywhere."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from ltss_data.errors import InputError
+from ltss_data.formats.layout import PICTURE_EXTENSIONS, split_named, words
+from ltss_data.tree import walk
+
+_PICTURE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "photos", "pictures"}
+_MASK_WORDS = {"mask", "masks", "label", "labels", "annotations"}
+
+
+def picture_paths(root: Path, excluded: Collection[str]) -> list[str]:
+    """Relative to `root`."""
+    return [
+        folder + name
+        for folder, names in walk(root).items()
+        for name in names
+        if name.lower().endswith(PICTURE_EXTENSIONS) and f"{root}/{folder}{name}" not in excluded
+    ]
+
+
+def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: list[str]) -> dict[str, str]:
+    """For each image id, the path that ends most like the stated one. No path serves two images."""
+    with_ending = _index(root, document, paths)
+    claims = defaultdict(list)
+    for image_id, path in stated.items():
+        spelling = path if path.rpartition("/")[2] in with_ending else unquote(path)
+        if ending := next((ending for ending in _endings(spelling) if ending in with_ending), None):
+            best, *rivals = with_ending[ending][:2]
+            if rivals and os.path.getsize(root / best) != os.path.getsize(root / rivals[0]):
+                raise InputError(
+                    f"{document}: {path} could be {best} or {rivals[0]}. State its folder in `file_name`, or move one."
+                )
+            claims[best].append((len(ending), image_id))
+    matched = {}
+    for path, claimants in claims.items():
+        (length, image_id), *others = sorted(claimants, reverse=True)
+        if not others or others[0][0] < length:
+            matched[image_id] = path
+    return matched
+
+
+def _index(root: Path, document: Path, paths: list[str]) -> dict[str, list[str]]:
+    """By ending, the paths in the likeliest folders: beside the file, named for its split, or named for pictures."""
+    split = split_named(str(document.relative_to(root)))
+    likelihood = {
+        folder: (
+            root / folder == document.parent,
+            split_named(folder) == split,
+            _MASK_WORDS.isdisjoint(words(folder)),
+            not _PICTURE_WORDS.isdisjoint(words(folder)),
+        )
+        for folder in set(map(os.path.dirname, paths))
+    }
+    with_ending: dict[str, list[str]] = defaultdict(list)
+    highest: dict[str, tuple[bool, ...]] = {}
+    for path in sorted(paths, key=lambda path: likelihood[os.path.dirname(path)], reverse=True):
+        rank = likelihood[os.path.dirname(path)]
+        for ending in _endings(path):
+            if highest.setdefault(ending, rank) == rank:
+                with_ending[ending].append(path)
+    return with_ending
+
+
+def _endings(path: str) -> Iterator[str]:
+    """The longest first: a/b/c.jpg, b/c.jpg and c.jpg."""
+    while path:
+        yield path
+        path = path.partition("/")[2]
