@@ -9,6 +9,7 @@ Whole = Annotated[int, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Rgb = tuple[float, float, float]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -20,6 +21,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     backbone: str = "resnet50.tv_in1k"
     backbone_weights: str = "pretrained"  # or "none", or a file
     init: str | None = None  # a run or a transformers checkpoint to start from
+    normalisation: tuple[Rgb, Rgb] | None = None  # the input's mean and std; by default those of `backbone`'s tag
     frozen_norm: bool = True
     sync_norm: bool = False  # batch-norm statistics over all GPUs
     drop_path: Share = 0.0
@@ -124,7 +126,7 @@ _OPTIONAL = """
     cache_gib point_balance pixel_dice_weight
     sync_norm frozen_blocks dropout query_groups denoising_queries label_noise box_noise kept_classes category_limit
     redraw_empty tiled box_weight giou_weight auxiliary_weight ranking_weight hardest_share focal_masks focal_class_cost
-    optimiser layer_decay decay_everything backbone_warmup_steps final_lr_factor lr_drops
+    optimiser layer_decay decay_everything backbone_warmup_steps final_lr_factor lr_drops normalisation
 """
 
 

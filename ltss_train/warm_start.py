@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import torch
 from torch import nn
 
 from ltss_data.errors import InputError, some
@@ -13,6 +15,7 @@ from ltss_train.interop.checkpoint import Pretrained
 from ltss_train.interop.configs import our_architecture
 from ltss_train.methods import METHODS, require_fit
 from ltss_train.models import QUERY_MODELS
+from ltss_train.models.networks import Normalise, create_network
 from ltss_train.models.vit import is_vit
 from ltss_train.recipes import matters
 from ltss_train.settings import ARCHITECTURE, Settings
@@ -23,20 +26,21 @@ def is_run(init: str) -> bool:
 
 
 def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
-    """The architecture. A second stage takes the run's whole recipe, at a tenth of its steps."""
+    """The architecture and normalisation. A second stage takes the run's whole recipe, at a tenth of its steps."""
     second_stage = next((name for name in methods if METHODS[name].second_stage), None)
     if second_stage and not (init and is_run(init)):
         raise InputError(f"{second_stage} is a second stage. Pass --init with a finished run.")
     if not init:
         return {}
     if not is_run(init):
-        return our_architecture(Pretrained(init).config(), init)
+        checkpoint = Pretrained(init)
+        return our_architecture(checkpoint.config(), init) | {"normalisation": checkpoint.normalisation()}
     run = Run.open(init)
-    first = settings_of(run)
+    first = _with_normalisation(settings_of(run))
     if not second_stage:
         sized = ["crop"] if is_vit(first.backbone) else []  # it shapes the position embedding
         sized += ["cache_gib", "size", "max_size"] if first.cache_gib else []  # at these, whole images fit that crop
-        return {key: getattr(first, key) for key in (*ARCHITECTURE, *sized) if matters(key, first)}
+        return {key: getattr(first, key) for key in (*ARCHITECTURE, "normalisation", *sized) if matters(key, first)}
     if not run.is_finished:
         raise InputError(f"{init} is not finished. Continue it with `ltss train --resume {init}` first.")
     require_fit(first.model, methods)
@@ -51,6 +55,13 @@ def inherited_settings(init: str | None, methods: list[str]) -> dict[str, Any]:
     if matchers and "sampler" in METHODS[second_stage].changes:
         recipe |= matchers | {"method": [*methods, *matchers]}
     return recipe | {"steps": max(1, first.steps // 10)}
+
+
+def _with_normalisation(settings: Settings) -> Settings:
+    """Spelt out, as it belongs to the weights whichever tag the new run gives its backbone."""
+    with torch.device("meta"):
+        network = create_network(settings.backbone, "none", "")
+        return msgspec.structs.replace(settings, normalisation=Normalise(settings, network).statistics)
 
 
 def require_same_model(settings: Settings) -> None:

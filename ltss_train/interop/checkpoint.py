@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from ltss_train.checkpoints import load_model, read_tensors, settings_of
 from ltss_train.interop.configs import their_config
 from ltss_train.interop.names import their_parts
 from ltss_train.models.vit import is_vit
-from ltss_train.settings import Settings
+from ltss_train.settings import Rgb, Settings
 
 
 def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "last") -> None:
@@ -31,11 +32,13 @@ def write_transformers(model: Any, settings: Settings, names: list[str], out: Pa
         raise InputError(f"Only a linear class head can be exported, and this run has the {settings.head} head.")
     if is_vit(settings.backbone):
         raise InputError(f"transformers has no Mask2Former on a plain ViT, so {settings.backbone} cannot be exported.")
-    network = model.backbone.network
+    network, (mean, std) = model.backbone.network, model.backbone.normalise.statistics
     config = their_config(
         settings, names, [index % len(network.feature_info) for index in network.feature_info.out_indices]
     )
     family, state = config["backbone_config"]["model_type"], model.state_dict()
+    if family == "timm_backbone" and (model.backbone.is_channels_last or settings.backbone.startswith("swin")):
+        raise InputError(f"transformers cannot run Mask2Former on {settings.backbone}, so it cannot be exported.")
     if "class_head.scale" in state:
         state["class_head.weight"] = state["class_head.weight"] * state.pop("class_head.scale")[:, None]
     tensors = {
@@ -46,8 +49,8 @@ def write_transformers(model: Any, settings: Settings, names: list[str], out: Pa
     processor = {
         "image_processor_type": "Mask2FormerImageProcessor",
         "size": {"shortest_edge": settings.size, "longest_edge": settings.max_size},
-        "image_mean": network.pretrained_cfg["mean"],
-        "image_std": network.pretrained_cfg["std"],
+        "image_mean": mean,
+        "image_std": std,
         "ignore_index": 255 if len(names) < 256 else 65535,
         "num_labels": len(names),
     }
@@ -55,6 +58,11 @@ def write_transformers(model: Any, settings: Settings, names: list[str], out: Pa
         write_json(folder / "config.json", config)
         write_json(folder / "preprocessor_config.json", processor)
         (folder / "model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
+
+
+class Processor(msgspec.Struct):
+    image_mean: Rgb | float | None = None
+    image_std: Rgb | float | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,19 @@ class Pretrained:
 
     def config(self) -> dict[str, Any]:
         return read_json(self.file("config.json"), dict)
+
+    def normalisation(self) -> tuple[Rgb, Rgb] | None:
+        """The mean and std of its image processor, if it was saved with one."""
+        try:
+            path = self.file("preprocessor_config.json")
+        except InputError:
+            return None
+        processor = read_json(path, Processor)
+        mean, std = (
+            (values, values, values) if isinstance(values, float) else values
+            for values in (processor.image_mean, processor.image_std)
+        )
+        return (mean, std) if mean and std else None
 
     def class_names(self) -> list[str]:
         labels = self.config().get("id2label", {})

@@ -5,6 +5,7 @@ from typing import Any
 from ltss_data.errors import InputError
 from ltss_train.settings import Settings
 
+_TAGGED_NAME = "ltss_backbone"  # with the tag of its weights. transformers keeps keys that it does not know.
 _STAGES = {"out_indices": [1, 2, 3, 4]}
 
 
@@ -67,6 +68,7 @@ def their_config(settings: Settings, names: list[str], feature_indices: list[int
         "backbone_config": backbone
         | ({"drop_path_rate": settings.drop_path} if backbone["model_type"] == "swin" else {}),
         **{theirs: getattr(settings, ours) for ours, theirs in _RENAMED.items()},
+        _TAGGED_NAME: settings.backbone,
         "decoder_layers": settings.decoder_layers + 1,  # they count the prediction before the first layer
         "feature_size": settings.width,
         "mask_feature_size": settings.width,
@@ -90,6 +92,8 @@ def our_architecture(config: dict[str, Any], origin: str) -> dict[str, Any]:
         raise InputError(
             f"{origin}: its {backbone.get('model_type')} backbone is no standard ResNet, Swin or timm network."
         )
+    if str(config.get(_TAGGED_NAME)).partition(".")[0] == name:
+        name = config[_TAGGED_NAME]
     for key, value in _FIXED.items():
         if (config | backbone).get(key, value) != value:
             raise InputError(f"{origin}: its `{key}` is not {value}, so it is another network than ltss's Mask2Former.")

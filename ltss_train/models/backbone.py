@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from timm.models.resnet import BasicBlock, Bottleneck
 from timm.models.swin_transformer import SwinTransformerBlock
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from ltss_data.errors import InputError
 from ltss_train.models.frozen_norm import freeze_batch_norm
-from ltss_train.models.networks import Normalise, create_network
+from ltss_train.models.networks import Normalise, brief, create_network
 from ltss_train.models.vit import VitPyramid, is_vit
 from ltss_train.settings import Settings
 
@@ -31,8 +32,7 @@ class Pyramid(nn.Module):
     def __init__(self, settings: Settings, output_stride: int = 32) -> None:
         super().__init__()
         arguments: dict[str, Any] = {"output_stride": output_stride} if output_stride < STRIDES[-1] else {}
-        self.is_swin = settings.backbone.startswith("swin_")
-        if self.is_swin:
+        if settings.backbone.startswith(("swin_", "swinv2_")):
             arguments |= {"strict_img_size": False, "always_partition": True}
         if settings.drop_path:
             arguments["drop_path_rate"] = settings.drop_path
@@ -44,13 +44,28 @@ class Pyramid(nn.Module):
         if self.network.feature_info.reduction() != strides:
             raise InputError(needs)
         self.channels: list[int] = self.network.feature_info.channels()
-        self.normalise = Normalise(self.network.pretrained_cfg)
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in self.channels if self.is_swin)
+        self.normalise = Normalise(settings, self.network)
+        self.is_channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+        is_swin = settings.backbone.startswith("swin_")  # its own segmentation code normalises each stage
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in self.channels if is_swin)
         for block in self.network.modules():
             if type(block) is SwinTransformerBlock:
                 block.__class__ = PaddedSwinBlock
         if settings.frozen_norm:
             freeze_batch_norm(self.network)
+        if self.normalise.mean.is_meta:  # a plan, which has shapes alone, so a trial is free
+            self._try_other_size(settings, needs)
+
+    def _try_other_size(self, settings: Settings, needs: str) -> None:
+        height, width = settings.crop
+        try:
+            maps = self.eval()(torch.empty(1, 3, height + 32, width))
+        except Exception as error:  # each network fails in its own way
+            raise InputError(
+                f"{settings.backbone} does not take images of any size ({brief(error)}).\n{needs}"
+            ) from error
+        if [features.shape[:-2] for features in maps] != [(1, channels) for channels in self.channels]:
+            raise InputError(f"{settings.backbone} does not give the feature maps that it declares.\n{needs}")
 
     def dilate_evenly(self) -> None:
         """timm leaves a ResNet stage's first block at the previous stage's dilation, and detectron2 does not."""
@@ -62,7 +77,9 @@ class Pyramid(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.network(self.normalise(images))
-        return [norm(tokens).permute(0, 3, 1, 2) for norm, tokens in zip(self.norms, maps)] if self.is_swin else maps
+        if self.norms:
+            maps = [norm(tokens) for norm, tokens in zip(self.norms, maps)]
+        return [tokens.permute(0, 3, 1, 2) for tokens in maps] if self.is_channels_last else maps
 
 
 def pyramid_backbone(settings: Settings) -> Pyramid | VitPyramid:

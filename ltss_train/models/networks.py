@@ -9,8 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ltss_data.errors import InputError, unknown
+from ltss_train.settings import Settings
 
 PADDING_MULTIPLE = 32
+
+
+def brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
 def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any:
@@ -24,7 +29,7 @@ def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any
     try:
         return timm.create_model(name, pretrained=weights != "none", **arguments)
     except Exception as error:  # the hub, the network and the loaders each have their own types
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+        cause = brief(error)
         if weights == "none" or isinstance(error, TypeError | AssertionError):  # it does not take these arguments
             raise InputError(f"Backbone {name} cannot be built for this model ({cause}).\n{needs}") from error
         source = (
@@ -45,10 +50,11 @@ class Normalise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, network: Any) -> None:
         super().__init__()
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(config[name]).view(3, 1, 1), persistent=False)
+        self.statistics = settings.normalisation or (network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+        for name, values in zip(("mean", "std"), self.statistics):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         padding = 0, -images.shape[3] % PADDING_MULTIPLE, 0, -images.shape[2] % PADDING_MULTIPLE

@@ -45,7 +45,7 @@ class Vit(nn.Module):
         if isinstance(network.norm, nn.Identity):  # a ViT that pools first has its final norm after that
             network.norm, network.fc_norm = network.fc_norm, network.norm
         network.attn_pool = None
-        self.network, self.normalise = network, Normalise(network.pretrained_cfg)
+        self.network, self.normalise = network, Normalise(settings, network)
         self.width, self.prefix = network.embed_dim, network.num_prefix_tokens
         self.frozen_blocks = settings.frozen_blocks
         # Stochastic depth would make the frozen blocks' output differ from one time to the next.

@@ -1,0 +1,60 @@
+"""Unusual backbones, and what --init must keep of any."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from helpers import TINY, first_batch
+from ltss_data.errors import InputError
+from ltss_train import plan, train
+from ltss_train.checkpoints import empty_model, load_model, settings_of
+from ltss_train.interop.checkpoint import export_transformers, write_transformers
+
+QUICK = TINY | {"size": 64, "crop": 64, "batch_size": 2, "steps": 1, "workers": 0}
+STILL = QUICK | {"lr": 1e-30, "frozen_norm": True}  # so the weights stay as they start
+
+
+@pytest.mark.parametrize("backbone", ["test_mambaout", "swinv2_tiny_window8_256"])
+def test_channels_last_backbones_learn(scenes, backbone):
+    learner, batch = first_batch(plan(scenes, model="semantic-fpn", backbone=backbone, **QUICK))
+    pyramid = learner.model.backbone
+    maps = pyramid(batch.images[:1, :, :32])
+    assert [features.shape[1:] for features in maps] == [
+        (channels, 8 >> stage, 16 >> stage) for stage, channels in enumerate(pyramid.channels)
+    ]
+    maps[0].square().sum().backward()
+    assert next(pyramid.parameters()).grad.any()
+
+
+def test_transformers_takes_no_channels_last_backbone(scenes):
+    settings = plan(scenes, backbone="test_mambaout", **QUICK).settings
+    with pytest.raises(InputError, match="cannot be exported"):
+        write_transformers(empty_model(settings, 2), settings, ["a", "b"], Path("out"))
+
+
+@pytest.mark.parametrize("backbone", ["hiera_tiny_224", "gcvit_xxtiny"])
+def test_backbones_of_one_size_are_refused_in_the_plan(scenes, backbone):
+    with pytest.raises(InputError, match=f"{backbone} does not take images of any size"):
+        plan(scenes, backbone=backbone, **QUICK)
+
+
+@torch.no_grad()
+def logits_of(run):
+    images = torch.randint(256, (1, 3, 64, 64), generator=torch.Generator().manual_seed(0))
+    output = load_model(run)[0].eval()(images)
+    return output.class_logits, output.mask_logits(-1)
+
+
+def test_init_keeps_the_normalisation(scenes):
+    name = "mobilenetv4_conv_small"  # whose default tag has ImageNet's mean and std
+    first = train(scenes, backbone=f"{name}.e3600_r256_in1k", **STILL)
+    export_transformers(first, "out")
+    assert json.loads(Path("out/preprocessor_config.json").read_text())["image_std"] == [0.5] * 3
+    retagged = train(scenes, init=str(first.folder), backbone=f"{name}.e2400_r224_in1k", **STILL)
+    export_transformers(retagged, "again")
+    returned = train(scenes, init="again", **STILL)
+    assert settings_of(returned).backbone == f"{name}.e2400_r224_in1k"
+    for run in (retagged, returned):
+        torch.testing.assert_close(logits_of(run), logits_of(first))
