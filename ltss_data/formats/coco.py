@@ -20,6 +20,7 @@ from ltss_data.progress import log
 
 FORMATS = ("coco-json", "coco-panoptic", "lvis")
 MAX_FILES = 50  # more JSON files than this are mostly one per image, so only their starts are searched
+PAINTING_VERSION = 2  # a change to how shapes are painted must outdate the cached counts
 _OTHER_TASKS = ("captions", "person_keypoints", "image_info", "lvis_v1_image_info")
 _TOP_KEY = re.compile(rb'"(info|licenses|images|annotations|categories)"')
 
@@ -151,7 +152,9 @@ def _listing(root: Path, documents: list[Document], values: Values, uncovered: i
     folders = [path[: path.rfind("/") + 1] for path in by_path]
     stems = [stem_of(path.rpartition("/")[2]) for path in by_path]
     entries = dict(zip(image_ids(folders, stems, [f"{source} ({path})" for path in by_path]), by_path.values()))
-    state = hash((uncovered, *(number for d in documents for number in (d.stamp, *values[d.path].values()))))
+    state = hash(
+        (PAINTING_VERSION, uncovered, *(number for d in documents for number in (d.stamp, *values[d.path].values())))
+    )
     masks: dict[str, MaskFile]
     if format == "coco-panoptic":
         masks = _panoptic_masks(source, entries, state)
@@ -197,26 +200,20 @@ def _painted_masks(
     annotations = [annotation for entry in entries.values() for annotation in entry.annotations]
     in_fractions = all(isinstance(shape, Rle) or are_fractions(shape) for shape in readable_shapes(annotations))
     sizes = pictures.canvas_sizes()
-    masks = {
-        image_id: PaintedMask(
-            f"{source} (image {image_id})",
-            state,
-            sizes[image_id],
-            uncovered,
-            entry.annotations,
-            entry.values,
-            in_fractions,
-        )
-        for image_id, entry in entries.items()
-    }
-    if all(mask.paints_nothing() for mask in masks.values() if mask.annotations):
+    masks = {}
+    for image_id, entry in entries.items():
+        shapes = [(value, annotation.segmentation) for value, annotation in zip(entry.values, entry.annotations)]
+        boxes = [annotation.bbox for annotation in entry.annotations]
+        place = f"{source} (image {image_id})"
+        masks[image_id] = PaintedMask(place, state, sizes[image_id], uncovered, shapes, boxes, in_fractions)
+    if all(mask.paints_nothing() for mask in masks.values() if mask.shapes):
         raise InputError(
             f"{source}: no annotation covers a pixel, as they hold only boxes or empty outlines. "
             "Export it with polygons or RLE under `segmentation`."
         )
-    if boxes := sum(len(annotation.segmentation) < 10 for annotation in annotations):
+    if shapeless := sum(len(annotation.segmentation) < 10 for annotation in annotations):
         log.warning(
-            f"{source}: {plural(boxes, 'annotation')} without a segmentation count at the instance level only, "
+            f"{source}: {plural(shapeless, 'annotation')} without a segmentation count at the instance level only, "
             "and the pixels in their boxes are ignored."
         )
     return dict(masks)

@@ -1,12 +1,15 @@
 """Masks that are painted from COCO annotations. They hold train ids, and VOID where nothing is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
+import msgspec
 import numpy as np
 from numba import njit
 
 from ltss_data import files
-from ltss_data.formats.coco_documents import Annotation
+from ltss_data.formats.coco_documents import NULL
 from ltss_data.formats.coco_shapes import Polygons, Rle, Size, are_fractions, box_of, lie_outside, rasterise, shape_of
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.read import MaskFile, read_mask
@@ -21,9 +24,9 @@ class PaintedMask(MaskFile):
     state: int  # of the JSON files and the class table
     size: Size | None
     uncovered: int
-    annotations: list[Annotation]
-    values: list[int]  # of each annotation
-    in_fractions: bool  # coordinates run from 0 to 1
+    shapes: list[tuple[int, msgspec.Raw]]  # value, and the `segmentation` as JSON
+    boxes: Sequence[msgspec.Raw] = ()  # the `bbox` of each shape
+    in_fractions: bool = False  # coordinates run from 0 to 1
 
     def stamp(self) -> int:
         return hash((self.state, self.size or 0))
@@ -54,10 +57,10 @@ class PaintedMask(MaskFile):
     def _shapes(self, size: Size) -> tuple[list[tuple[Rle, int]], list[Rle]]:
         """The outlines with their values, and the boxes of the annotations that have none."""
         outlines, boxes, outside = [], [], False
-        for annotation, value in zip(self.annotations, self.values):
+        for (value, segmentation), bbox in zip(self.shapes, self.boxes or repeat(NULL)):
             if value == VOID:
                 continue
-            shape = shape_of(annotation)
+            shape = shape_of(segmentation)
             if isinstance(shape, Rle):
                 outlines.append((shape, value))
             elif shape:
@@ -65,7 +68,7 @@ class PaintedMask(MaskFile):
                 rle = rasterise(polygons, size)
                 outlines.append((rle, value))
                 outside = outside or (rle.is_empty and lie_outside(polygons, size))
-            elif box := box_of(annotation):
+            elif box := box_of(bbox):
                 boxes.append(rasterise(_scaled(box, size) if are_fractions(box) else box, size))
         if outside and all(rle.is_empty for rle, _ in outlines):
             raise UnreadableError(f"its polygons lie outside its {size[1]}×{size[0]} pixels; state the size they fit")

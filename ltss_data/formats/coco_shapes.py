@@ -32,10 +32,10 @@ _SEGMENTATION = msgspec.json.Decoder(list[list[float] | float] | Rle | None, str
 _BOX = msgspec.json.Decoder(tuple[float, float, float, float], strict=False)
 
 
-def shape_of(annotation: Annotation) -> Polygons | Rle:
+def shape_of(segmentation: msgspec.Raw) -> Polygons | Rle:
     """An empty list if it has no outline."""
     try:
-        parts = _SEGMENTATION.decode(annotation.segmentation) or []
+        parts = _SEGMENTATION.decode(segmentation) or []
     except msgspec.DecodeError as error:
         raise UnreadableError(f"a segmentation is neither polygons nor RLE ({error})") from error
     if isinstance(parts, Rle):
@@ -55,13 +55,13 @@ def shape_of(annotation: Annotation) -> Polygons | Rle:
 def readable_shapes(annotations: Iterable[Annotation]) -> Iterator[Polygons | Rle]:
     for annotation in annotations:
         with suppress(UnreadableError):  # painting it gives the cause
-            if shape := shape_of(annotation):
+            if shape := shape_of(annotation.segmentation):
                 yield shape
 
 
-def box_of(annotation: Annotation) -> Polygons:
+def box_of(bbox: msgspec.Raw) -> Polygons:
     try:
-        left, top, width, height = _BOX.decode(annotation.bbox)
+        left, top, width, height = _BOX.decode(bbox)
     except msgspec.DecodeError:
         return []
     return [[left, top, left + width, top, left + width, top + height, left, top + height]]
