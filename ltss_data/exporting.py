@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError, unknown
@@ -13,11 +15,12 @@ from ltss_data.files import atomic, require_new, write_csv, write_json, write_te
 from ltss_data.formats.layout import JPEG_EXTENSIONS, folder_split
 from ltss_data.frequencies import class_repeat_factors, queries_per_class, tail_threshold
 from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.raster import Raster
 from ltss_data.masks.read import open_image, read_bytes
 from ltss_data.measures import frequency_groups, group_names
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.parallel import map_chunks
-from ltss_data.pictures import ORIENTATION, PictureFile
+from ltss_data.pictures import ORIENTATION, PictureFile, _deep_raster, value_range
 
 
 def _write_lines(out: Path, lines: list[str]) -> None:
@@ -80,10 +83,12 @@ def _detectron2(dataset: Dataset, split: str, out: Path) -> None:
     for name in dataset.split_names:
         _write_pairs(dataset.split(name), out / "images" / name, out / "annotations" / name, link=True)
     names = dataset.split(split).classes.names
-    write_json(
-        out / "metadata.json",
-        {"stuff_classes": names, "ignore_label": void_value(len(names)), "evaluator_type": "sem_seg"},
-    )
+    metadata = {"stuff_classes": names, "ignore_label": void_value(len(names)), "evaluator_type": "sem_seg"}
+    train = dataset.split()
+    if deep_range := value_range([train.pictures[image_id] for image_id in train.ids]):
+        metadata["value_range"] = deep_range
+    write_json(out / "metadata.json", metadata)
+    shutil.copyfile(Path(__file__).parent / "templates" / "detectron2_mapper.py", out / "mapper.py")
     (out / "classes.txt").write_text(
         "".join(f"{index}\t{name}\n" for index, name in enumerate(names)), encoding="utf-8"
     )
@@ -99,7 +104,7 @@ def _hugging_face(dataset: Dataset, split: str, out: Path) -> None:
 
 
 def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tuple[str, str]]:
-    """Flat folders with equal stems, and one extension in each, as detectron2 lists a single one."""
+    """Flat folders with equal stems. 8-bit pictures get one extension, and deeper ones keep their files and values."""
     split.require_pictures()
     images.mkdir(parents=True)
     stems = {image_id: image_id.replace("/", "__") for image_id in split.ids}
@@ -108,18 +113,37 @@ def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tu
     all_jpeg = all(split.pictures[image_id].path.lower().endswith(JPEG_EXTENSIONS) for image_id in split.ids)
     extension = ".jpg" if all_jpeg else ".png"
 
-    def write(chunk: Sequence[str]) -> None:
-        for image_id in chunk:
-            source, target = split.pictures[image_id], images / (stems[image_id] + extension)
-            picture, labels = split.sample(image_id)
-            save_labels(masks / f"{stems[image_id]}.png", labels, len(split.classes))
-            if _reads_as(source, picture.size, extension):
-                os.symlink(source.path, target) if link else shutil.copyfile(source.path, target)
-            else:
-                picture.save(target, quality=95, exif=b"")
+    def write(image_id: str) -> tuple[str, str]:
+        source, stem = split.pictures[image_id], stems[image_id]
+        picture, labels = split.sample(image_id)
+        save_labels(masks / f"{stem}.png", labels, len(split.classes))
+        raster = _deep_raster(source)
+        if raster and source.exif_turn():
+            name = f"{stem}.tif"
+            _save_turned(images / name, raster, source, (picture.height, picture.width))
+        elif raster or _reads_as(source, picture.size, extension):
+            name = stem + (Path(source.path).suffix.lower() if raster else extension)
+            (os.symlink if link else shutil.copyfile)(source.path, images / name)
+        else:
+            name = stem + extension
+            picture.save(images / name, quality=95, exif=b"")
+        return name, f"{stem}.png"
 
-    list(map_chunks(write, split.ids, f"Exporting to {images.parent.name}/{images.name}"))
-    return [(stem + extension, f"{stem}.png") for stem in stems.values()]
+    description = f"Exporting to {images.parent.name}/{images.name}"
+    chunks = map_chunks(lambda chunk: list(map(write, chunk)), split.ids, description)
+    return [pair for chunk in chunks for pair in chunk]
+
+
+def _save_turned(path: Path, raster: Raster, source: PictureFile, size: tuple[int, int]) -> None:
+    """A deep picture with an EXIF tag, the way up that its mask is. Pillow turns it a band at a time."""
+    import tifffile
+    from PIL import Image
+
+    bands = [Image.fromarray(band) for band in np.moveaxis(raster.colours, 2, 0)]
+    for band in bands:
+        band.info["exif"] = raster.exif
+    turned = np.dstack([np.asarray(source.upright(band, size)) for band in bands])
+    tifffile.imwrite(path, turned if len(bands) > 1 else turned[..., 0], photometric="rgb" if len(bands) > 1 else None)
 
 
 def _reads_as(source: PictureFile, size: tuple[int, int], extension: str) -> bool:
