@@ -53,7 +53,7 @@ SPELLINGS = {
     "size as floats": {"images": [image(height=20.0, width=30.0)]},
     "image id as float": {"images": [image(id=1.0)]},
     "ids as text": {"annotations": [CAT | {"image_id": "1", "category_id": "2.0"}, DOG]},
-    "category ids as floats": {"categories": [{"id": 2.0, "name": "cat"}, {"id": "10", "name": "dog "}]},
+    "category ids as floats": {"categories": [{"id": 2.0, "name": "cat"}, {"id": "10", "name": "dog\xa0"}]},
     "repeated category": {"categories": CATEGORIES * 2},
     "coordinates as text": {"annotations": [shape([list(map(str, box(0, 0, 15.0, 10)[0]))]), DOG]},
     "flat polygon": {"annotations": [shape(box(0, 0, 15, 10)[0]), DOG]},

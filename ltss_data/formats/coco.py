@@ -138,7 +138,7 @@ def _categories(document: Document) -> list[tuple[str, str]]:
     """Ids and names, in the order of the ids."""
     names: dict[str, str] = {}
     for category in document.content.categories:
-        key, name = key_of(category.id), str(category.name).strip()
+        key, name = key_of(category.id), str(category.name).replace("\xa0", " ").strip()
         if names.setdefault(key, name) != name:
             raise InputError(f"{document.path}: category id {key} is given to {names[key]} and {name}. Keep one.")
     return sorted(names.items(), key=lambda category: (len(category[0]), category[0]))
