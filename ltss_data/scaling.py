@@ -24,8 +24,9 @@ class Extremes(NamedTuple):
 def extremes_of(raster: Raster) -> Extremes | None:
     """None for a picture that is all no-data."""
     values = _brightness(raster)
-    for fill in _FILLS:
-        values[raster.colours == fill] = np.nan
+    with np.errstate(over="ignore"):  # half floats cannot hold them all
+        for fill in _FILLS:
+            values[raster.colours == fill] = np.nan
     if raster.has_alpha and raster.samples[..., -1].any():
         values[raster.samples[..., -1] == 0] = np.nan
     lowest, highest = _least(values), _most(values)

@@ -121,10 +121,11 @@ def test_other_numbers_are_refused(value):
 @pytest.mark.parametrize("photometric", ["miniswhite", "minisblack"])
 @pytest.mark.parametrize("dtype", ["?", "u1", "i1", "<u2", "<i2", "<u4", "<f4"])
 def test_a_tiff_gives_its_stored_values(dtype, photometric, compression, without_imagecodecs):
-    if photometric == "miniswhite" and compression and dtype[-2:] in ("i1", "i2", "u4"):
-        return  # Pillow has no such mode
     save_tiff("m/a.tif", stripes(0, 1, 1), dtype, photometric=photometric, compression=compression)
-    assert read() == ["0", "1", "1"]
+    if photometric == "miniswhite" and compression and dtype in ("i1", "<i2", "<u4"):  # Pillow has no such mode
+        assert "ltss[tiff]" in refusal("gini", "m")
+    else:
+        assert read() == ["0", "1", "1"]
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -98,7 +98,8 @@ def _samples_by_pillow(page: "TiffPage", data: bytes) -> np.ndarray:
     is_rgb = page.photometric in (RGB, _YCBCR) and page.sampleformat == 1 and bands <= 4
     is_deep_rgb = is_rgb and bits == 16 and page.planarconfig == 1 and page.extrasamples in ((), (2,))
     is_in_order = bits <= 8 or page.dtype == np.uint16 or page.parent.byteorder == "<"  # else it swaps bytes twice
-    is_grey = bands == 1 and bits < 64 and is_in_order
+    has_mode = bits < 64 and (page.photometric != WHITE_IS_ZERO or page.dtype in (bool, "u1", "u2", "f4"))
+    is_grey = bands == 1 and has_mode and is_in_order
     is_plain = bits == 8 and (is_rgb or (bands == 2 and _has_alpha(page)))
     if page.compression not in _PILLOW_CODECS or not (is_deep_rgb or is_grey or is_plain):
         raise UnreadableError("its compression needs a further package: pip install 'ltss[tiff]'")
