@@ -59,7 +59,7 @@ def open_dataset(
             f"The workspace {workspace.root} would lie inside the dataset {path}, which ltss never writes to. "
             "Run from another folder, or set LTSS_WORKSPACE."
         )
-    found = find_layout(path, options.format)
+    found = find_layout(path, options.format, options.classes)
     if isinstance(found, Layout):
         return MaskDataset(path, options, found, workspace, workers)
     return LabelDataset(path, options, "class-folders", found, _declared_classes(options))

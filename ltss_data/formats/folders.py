@@ -1,13 +1,15 @@
 """A user's own folders, recognised by their usual names."""
 
+import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain, compress
 from pathlib import Path
-from typing import NamedTuple
 
 from ltss_data.errors import InputError, some
+from ltss_data.formats.layers import layers_error, refuse_layers
 from ltss_data.formats.layout import (
     JPEG_EXTENSIONS,
     MASK_EXTENSIONS,
@@ -17,178 +19,185 @@ from ltss_data.formats.layout import (
     Listing,
     folder_split,
     stem_of,
-    words,
 )
+from ltss_data.formats.looks import look_of, spread
+from ltss_data.formats.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, having, lacking, shared_suffix
+from ltss_data.formats.places import MASK_WORDS, is_illustration, place_of
+from ltss_data.formats.unsupported import Found, refuse_further_annotations
 from ltss_data.masks.read import MaskFile
-from ltss_data.pictures import PictureFile
-from ltss_data.progress import log
-from ltss_data.tree import walk
+from ltss_data.tree import Tree, folders_along
 
-MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "anns", "annos", "gt"}
-MASK_WORDS |= {"groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "semantic", "targets"}
-PICTURE_WORDS = {"image", "images", "img", "imgs", "photo", "photos", "picture", "pictures", "jpegimages", "rgb"}
-MASK_SUFFIXES = ("l", "m", "mask", "masks", "label", "labels", "gt", "seg", "segmentation", "ann", "annotation", "lab")
-PICTURE_SUFFIXES = ("image", "img", "rgb", "sat", "photo", "leftimg8bit")
-_KINDS = "class|classes|inst|instances?|objects?|colou?r|vis|overlay|preview|depth|panoptic|(label|instance)(train)?ids"
-_KIND = re.compile(
-    rf"(?<=/)({_KINDS})/|[_.-]({_KINDS}|mask)(?=$|[_.-])", re.IGNORECASE
-)  # in a folder's or a file's name
+_MASK_WORD = re.compile(rf"(?<![a-z])({'|'.join(MASK_WORDS)})(?![a-z])", re.IGNORECASE)
+_COUNTER = re.compile(r"[_.\- ]*\(?[0-9]+\)?$")
 
 
-class Place(NamedTuple):
-    """What the names along a folder's path say."""
+def folder_layout(tree: Tree, mask_names: Names, annotations: list[Found], reader: Callable[[str], MaskFile]) -> Layout:
+    """`annotations` are those of other formats in the tree."""
+    root = tree.root
+    by_split = _by_split(root, mask_names)
+    has_splits = any(place_of(folder).split for folder in mask_names)
+    picture_names = _picture_names(tree, mask_names)
+    splits: dict[str, Callable[[], Listing]] = {}
+    paired: set[str] = set()
+    stems: set[str] = set()
+    for split, names in by_split.items():
+        masks, suffix = _masks(root, names)
+        mask_stems = set(masks.stems)
+        pictures = _pictures(root, picture_names, split if has_splits else None, mask_stems, suffix)
+        refuse_layers(root, masks, pictures)
+        splits[split] = partial(_listing, masks, pictures, reader)
+        paired.update(_paired(masks, pictures, mask_stems))
+        stems |= mask_stems
 
-    role: str | None  # "masks" or "pictures"
-    split: str | None
-    family: str  # the path down to the name that gave the role
-    rest: str  # the other folders, which a mask shares with its picture
-
-    @classmethod
-    def of(cls, folder: str) -> "Place":
-        role, split, family, rest, path = None, None, "", "", ""
-        for name in folder.split("/")[:-1]:
-            path += name + "/"
-            parts = set(words(name))
-            own_role = "masks" if parts & MASK_WORDS else "pictures" if parts & PICTURE_WORDS else None
-            own_split = None if split else folder_split(name, MASK_WORDS | PICTURE_WORDS)
-            if own_role:
-                role, family = own_role, path
-            split = split or own_split
-            rest += "" if own_role or own_split else name + "/"
-        return cls(role, split, family, rest)
-
-
-def survey(root: Path) -> dict[str, list[str]]:
-    """The tree, less what lies deep in picture folders."""
-
-    def worth_entering(folder: str) -> bool:
-        place = Place.of(folder)
-        return place.role != "pictures" or place.family == folder
-
-    return walk(root, worth_entering)
+    unmasked = {}
+    for folder, listed in picture_names.items():
+        directory = f"{root}/{folder}"
+        left = [name for name in listed if directory + name not in paired]
+        if place_of(folder).split in (None, *by_split):  # a further picture of an image, such as its depth
+            left = [name for name in left if stem_of(name) not in stems]
+        if left:
+            unmasked[folder] = left
+    _refuse_further_masks(root, mask_names, unmasked)
+    refuse_further_annotations(root, annotations, mask_names, unmasked, stems)
+    return Layout("folders", splits, class_folders=_class_file_folders(tree, mask_names), reads=paired.__contains__)
 
 
-def has_mask_folders(tree: dict[str, list[str]]) -> bool:
-    named = (names for folder, names in tree.items() if Place.of(folder).role == "masks")
-    return any(name.lower().endswith(MASK_EXTENSIONS + JPEG_EXTENSIONS) for names in named for name in names)
+def _listing(masks: Files, pictures: Files, reader: Callable[[str], MaskFile]) -> Listing:
+    by_id = masks.as_masks(reader)
+    return Listing(by_id, partial(pictures.as_pictures, by_id))
 
 
-def folder_layout(
-    root: Path, tree: dict[str, list[str]], reader: Callable[[str], MaskFile] = MaskFile
-) -> Layout | None:
-    """None if the folder holds nothing that could be a mask."""
-    mask_names = _mask_names(root, tree)
-    if not mask_names:
-        return None
-    places = {folder: Place.of(folder) for folder in mask_names}
-    has_splits = any(place.split for place in places.values())
-    if has_splits and (outside := [folder for folder, place in places.items() if not place.split]):
-        log.warning(
-            f"{root}: leaving out the masks in {some(folder or './' for folder in outside)}, which is in no split."
+def _paired(masks: Files, pictures: Files, mask_stems: set[str]) -> Iterable[str]:
+    """The paths of the pictures that have a mask. Where their stems repeat, their folders count too."""
+    if len(set(pictures.stems)) == len(pictures.stems):
+        return compress(pictures.paths, map(mask_stems.__contains__, pictures.stems))
+    names = set(zip(masks.folders, masks.stems))
+    return compress(pictures.paths, map(names.__contains__, zip(pictures.folders, pictures.stems)))
+
+
+def _by_split(root: Path, mask_names: Names) -> dict[str, Names]:
+    by_split: dict[str, Names] = defaultdict(dict)
+    outside = {}
+    for folder, names in mask_names.items():
+        if split := place_of(folder).split:
+            by_split[split][folder] = names
+        else:
+            outside[folder] = names
+    if not by_split:
+        return {folder_split(root.name) or "train": mask_names}
+    if outside:
+        _refuse_masks_in_no_split(root, outside, list(by_split.values()))
+    named_eval = {bool(re.search(r"(?<![a-z])eval", folder.lower())) for folder in by_split.get("val", ())}
+    if len(named_eval) > 1:
+        raise InputError(
+            f"{root}: several folders could hold the val split: {some(by_split['val'])}. State the splits in an "
+            'ltss.toml, as in: masks = { train = "masks/train", val = "masks/val", test = "masks/eval" }.'
         )
-    by_split = defaultdict(list)
-    for folder, place in places.items():
-        if place.split or not has_splits:
-            by_split[place.split or folder_split(root.name) or "train"].append(folder)
-
-    def listing(split: str) -> Listing:
-        families = {Path(places[folder].family).name: places[folder].family for folder in by_split[split]}
-        if len(families) > 1:
-            raise InputError(
-                f"{root}: several folders could hold the masks: {some(families.values())}. "
-                'Name the right one in an ltss.toml, as in: masks = "FOLDER/**/*.png".'
-            )
-        files = Files()
-        suffix = _shared_suffix([name for folder in by_split[split] for name in mask_names[folder]], MASK_SUFFIXES)
-        for folder in by_split[split]:
-            stems = [name[: name.rindex(".") - len(suffix)] for name in mask_names[folder]]
-            files.add(f"{root}/{folder}", places[folder].rest, mask_names[folder], stems)
-        _refuse_several_kinds(root, files)
-        masks = files.as_masks(reader)
-        return Listing(masks, partial(_pictures, root, split if has_splits else None, masks, suffix))
-
-    class_folders = [root / parent for folder in mask_names for parent in (Path(folder), *Path(folder).parents)]
-    for above in (root, root.parent):  # the user pointed at the masks themselves
-        if not (place := Place.of(above.name + "/")).split and place.role != "masks":
-            break
-        class_folders.append(above.parent)
-    if list(mask_names) == [""]:
-        class_folders.append(root.parent)
-    splits = {split: partial(listing, split) for split in by_split}
-    return Layout(
-        "folders",
-        dict(splits),
-        class_folders=sorted(set(class_folders), key=lambda path: (path != root, -len(path.parts), path)),
-    )
+    return by_split
 
 
-def _mask_names(root: Path, tree: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The masks by folder: those in folders named for masks, or else those with a mask's suffix, or else all."""
+def _refuse_masks_in_no_split(root: Path, outside: Names, splits: list[Names]) -> None:
+    """Only the folder that the splits were copied or linked from may be left out."""
+    folder_of = {name: folder for split in splits for folder, names in split.items() for name in names}
 
-    def having(extensions: tuple[str, ...], role: str | None) -> dict[str, list[str]]:
-        chosen = {
-            folder: [name for name in names if name.lower().endswith(extensions)]
-            for folder, names in tree.items()
-            if Place.of(folder).role == role
-        }
-        return {folder: names for folder, names in chosen.items() if names}
+    def is_copy(folder: str, name: str) -> bool:
+        return filecmp.cmp(root / folder / name, root / folder_of[name] / name)
 
-    if named := having(MASK_EXTENSIONS + JPEG_EXTENSIONS, "masks"):
-        return named
-    unnamed = having(MASK_EXTENSIONS, None)
-    if not unnamed:  # JPEG masks are refused later, with their cause
-        return having(JPEG_EXTENSIONS, None)
-    endings = tuple(f"{mark}{suffix}." for mark in "_-." for suffix in MASK_SUFFIXES)
-    for folder, names in unnamed.items():
-        listed = "/".join(names).lower()
-        for ending in (ending for ending in endings if ending in listed):
-            marked = {f: [name for name in unnamed[f] if stem_of(name).lower().endswith(ending[:-1])] for f in unnamed}
-            stems = {stem_of(name) for name in tree[folder]}
-            bases = (stem_of(name)[: 1 - len(ending)] for name in marked[folder])
-            if any(base in stems or any(f"{base}_{s}" in stems for s in PICTURE_SUFFIXES) for base in bases):
-                return {f: names for f, names in marked.items() if names}  # each lies beside its picture
-    return unnamed
+    strays = []
+    for folder, names in outside.items():
+        if not (folder_of.keys() >= set(names) and all(is_copy(folder, name) for name in spread(names, 8))):
+            strays.append(folder + names[0] if len(names) == 1 and not place_of(folder).rest else folder or "./")
+    if strays:
+        inside = next(iter(splits[0]))
+        family = place_of(inside).family if not place_of(place_of(inside).family).split else ""
+        raise InputError(
+            f"{root}: {inside} is named like a split, but the masks in {some(strays)} are in none. Move them into "
+            f'one, or write an ltss.toml: masks = "{family}**/*.png" reads all as one split, and '
+            f'masks = {{ {place_of(inside).split} = "{inside}" }} only the splits that it names. '
+            "If each folder is a class: ltss does not read one mask a class, so merge each image's masks into one."
+        )
 
 
-def _refuse_several_kinds(root: Path, files: Files) -> None:
-    """Class masks, instance masks and previews of one image would each count as an image."""
-    names = "\n".join(files.stems + list(set(files.folders))).lower()
-    if not any(
-        word in names for word in ("inst", "object", "colo", "vis", "overlay", "preview", "ids", "depth", "panop")
-    ):
-        return
-    path_of: dict[str, str] = {}
-    for folder, stem, path in zip(files.folders, files.stems, files.paths):
-        other = path_of.setdefault(_KIND.sub("", f"/{folder}{stem}"), path)
-        if other != path and stem_of(other) != stem_of(path):
-            raise InputError(
-                f"{root}: {other} and {path} look like two kinds of mask for one image. Name the folder of the class "
-                'masks, or state them in an ltss.toml, as in: masks = "masks/*_labelIds.png".'
-            )
-
-
-def _shared_suffix(names: list[str], suffixes: tuple[str, ...]) -> str:
-    for ending in (f"{mark}{suffix}" for mark in "_-." for suffix in suffixes):
-        if names and all(stem_of(name).lower().endswith(ending) for name in names):
-            return ending
-    return ""
-
-
-def _pictures(root: Path, split: str | None, masks: dict[str, MaskFile], mask_suffix: str) -> dict[str, PictureFile]:
-    mask_paths = {mask.path for mask in masks.values()}
-    candidates = []
-    for folder, names in walk(root).items():
-        place = Place.of(folder)
-        names = [n for n in names if n.lower().endswith(PICTURE_EXTENSIONS) and f"{root}/{folder}{n}" not in mask_paths]
-        if names and place.role != "masks":
-            candidates.append((folder, place, names))
-    # Pictures in the split's own folders come first; one folder may also serve all splits.
-    own = [entry for entry in candidates if entry[1].split == split or not split]
-    chosen = own or [entry for entry in candidates if not entry[1].split]
-    chosen = [entry for entry in chosen if entry[1].role] or chosen
-    suffix = _shared_suffix([name for _, _, names in chosen for name in names], (*PICTURE_SUFFIXES, mask_suffix[1:]))
+def _masks(root: Path, mask_names: Names) -> tuple[Files, str]:
+    """A split's masks, and the suffix that their names share."""
+    families = {Path(place_of(folder).family).name: place_of(folder).family for folder in mask_names}
+    if len(families) > 1:
+        raise InputError(
+            f"{root}: several folders could hold the masks: {some(families.values())}. "
+            'Name the right one in an ltss.toml, as in: masks = "FOLDER/**/*.png".'
+        )
+    suffix = shared_suffix(list(chain(*mask_names.values())), MASK_SUFFIXES)
     files = Files()
-    for folder, place, names in chosen:
-        stems = [stem if stem in masks else stem[: len(stem) - len(suffix)] for stem in map(stem_of, names)]
-        files.add(f"{root}/{folder}", place.rest, names, stems)
-    return files.as_pictures(masks)
+    for folder, names in mask_names.items():
+        stems = [name[: name.rindex(".") - len(suffix)] for name in names]
+        files.add(f"{root}/{folder}", place_of(folder).rest, names, stems)
+    return files, suffix
+
+
+def _picture_names(tree: Tree, mask_names: Names) -> Names:
+    found = {}
+    for folder, names in tree.files.items():
+        if place_of(folder).role != "masks":
+            masks = set(mask_names.get(folder, ()))
+            found[folder] = [name for name in names if name not in masks] if masks else names
+    return having(found, PICTURE_EXTENSIONS)
+
+
+def _pictures(root: Path, candidates: Names, split: str | None, mask_stems: set[str], mask_suffix: str) -> Files:
+    # Pictures in the split's folders come first; one folder may also serve all splits.
+    chosen = [folder for folder in candidates if not split or place_of(folder).split == split]
+    chosen = chosen or [folder for folder in candidates if not place_of(folder).split]
+    chosen = [folder for folder in chosen if place_of(folder).role] or chosen
+    all_names = [name for folder in chosen for name in candidates[folder]]
+    suffix = shared_suffix(all_names, (*PICTURE_SUFFIXES, mask_suffix[1:]))
+    files = Files()
+    for folder in chosen:
+        stems = [name[: name.rindex(".")] for name in candidates[folder]]
+        if suffix:
+            stems = [stem if stem in mask_stems else stem[: -len(suffix)] for stem in stems]
+        files.add(f"{root}/{folder}", place_of(folder).rest, candidates[folder], stems)
+    return files
+
+
+def _refuse_further_masks(root: Path, mask_names: Names, unmasked: Names) -> None:
+    """Among the files that would pass for pictures without a mask: those named like masks that look like masks."""
+    shapes = {_shape(name) for names in mask_names.values() for name in spread(names, 8)}
+    photo_stems = {stem_of(name) for names in having(unmasked, JPEG_EXTENSIONS).values() for name in names}
+    for folder, names in having(unmasked, MASK_EXTENSIONS).items():
+        mask_of = {stem_of(name): name for name in mask_names.get(folder, ())}
+        for name in names if mask_of else ():
+            if first := mask_of.get(_COUNTER.sub("", stem_of(name))):
+                raise layers_error(root, folder + first, folder + name)
+        if mask_of:
+            suspects = names
+        elif place_of(folder).role:
+            stems = set(map(stem_of, unmasked[folder]))
+            suspects = [name for name in names if _MASK_WORD.search(name) and name.rpartition("_")[0] in stems]
+        else:
+            suspects = [n for n in names if _MASK_WORD.search(n) or stem_of(n) in photo_stems or _shape(n) in shapes]
+        for name in spread(suspects, 4):
+            if not is_illustration(name) and look_of(f"{root}/{folder}{name}") == "flat":
+                example = next(folder + names[0] for folder, names in mask_names.items())
+                raise InputError(
+                    f"{root}: {folder}{name} looks like a mask, but is not named or placed like {example}. Move it "
+                    'there or out of the dataset, or state the masks in an ltss.toml, as in: masks = "FOLDER/*.png".'
+                )
+
+
+def _shape(name: str) -> str:
+    """What the names of one series have in common."""
+    stem = stem_of(name)
+    return re.sub(r"[0-9]+", "0", stem) if len(stem) > 1 else "0"
+
+
+def _class_file_folders(tree: Tree, mask_names: Names) -> list[Path]:
+    root = tree.root
+    along = {"", *(above for folder in mask_names for above in folders_along(folder))}
+    folders = [root / folder for folder in along if lacking(tree.files[folder], PICTURE_EXTENSIONS)]
+    for above in (root, root.parent):  # the user pointed at the masks themselves
+        if not (place := place_of(above.name + "/")).split and place.role != "masks":
+            break
+        folders.append(above.parent)
+    if list(mask_names) == [""]:
+        folders.append(root.parent)
+    return sorted(set(folders), key=lambda path: (path != root, -len(path.parts), path))

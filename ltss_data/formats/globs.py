@@ -11,7 +11,14 @@ from ltss_data.formats.id_lists import read_id_list
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, Listing, stem_of
 from ltss_data.masks.read import MaskFile
 from ltss_data.pictures import PictureFile
-from ltss_data.tree import walk
+from ltss_data.tree import explore
+
+
+def parse_glob(root: Path, pattern: str) -> tuple[Path, list[str], str]:
+    """The folder before the first wildcard, the further folders and the file name. A pattern may be absolute."""
+    *parts, name = pattern.split("/")
+    fixed = next((at for at, part in enumerate(parts) if "*" in part), len(parts))
+    return root / "".join(part + "/" for part in parts[:fixed]), parts[fixed:], name
 
 
 def matches(root: Path, pattern: str) -> Iterator[tuple[str, str, list[str], list[str]]]:
@@ -19,13 +26,18 @@ def matches(root: Path, pattern: str) -> Iterator[tuple[str, str, list[str], lis
 
     The stem is what the `*` of the file name covers, and the folder is what the wildcards before it cover.
     """
-    *parts, name = pattern.replace("\\", "/").split("/")
-    fixed = next((at for at, part in enumerate(parts) if "*" in part), len(parts))
-    start, wild = root.joinpath(*parts[:fixed]), parts[fixed:]
+    start, wild, name = parse_glob(root, pattern)
     folders = re.compile("".join("((?:[^/]+/)*)" if part == "**" else _capturing(part + "/") for part in wild))
-    names = re.compile(_capturing(name.removesuffix(".*")) + (r"\.[^.]+" if name.endswith(".*") else ""), re.IGNORECASE)
+    names = _name_pattern(name)
+
+    def may_fit(folder: str) -> bool:
+        parts = folder.split("/")[:-1]
+        fixed_depth = wild[: wild.index("**")] if "**" in wild else wild
+        fits = all(re.fullmatch(_capturing(glob), part) for glob, part in zip(fixed_depth, parts))
+        return fits and ("**" in wild or len(parts) <= len(wild))
+
     if start.is_dir():
-        for folder, listed in walk(start, lambda folder: "**" in wild or folder.count("/") <= len(wild)).items():
+        for folder, listed in explore(start, may_fit, lambda folder: bool(folders.fullmatch(folder))).files.items():
             if covered := folders.fullmatch(folder):
                 found = [
                     match for n in listed if n.lower().endswith(PICTURE_EXTENSIONS) and (match := names.fullmatch(n))
@@ -34,6 +46,12 @@ def matches(root: Path, pattern: str) -> Iterator[tuple[str, str, list[str], lis
                 stems = ["".join(match.groups()) or stem_of(match[0]) for match in found]
                 if found:
                     yield f"{start}/{folder}", shared, [match[0] for match in found], stems
+
+
+def _name_pattern(name: str) -> re.Pattern[str]:
+    if name == "*" or name.endswith(".*"):  # the extension is no part of the stem
+        return re.compile(_capturing(name.removesuffix(".*")) + r"\.[^.]+", re.IGNORECASE)
+    return re.compile(_capturing(name), re.IGNORECASE)
 
 
 def _capturing(part: str) -> str:
@@ -47,6 +65,22 @@ def find_files(root: Path, pattern: str, keep: Callable[[str], object] = lambda 
             directory, folder, [name for name, stem in zip(names, stems) if keep(stem)], list(filter(keep, stems))
         )
     return files
+
+
+def reached_by(root: Path, patterns: list[str]) -> Callable[[str], bool]:
+    """Tells whether a file, or a "folder/", is one in which the patterns look."""
+    globs = [(f"{start}/", wild, _name_pattern(name)) for start, wild, name in (parse_glob(root, p) for p in patterns)]
+
+    def is_reached(path: str) -> bool:
+        for start, wild, names in globs:
+            if path.endswith("/"):
+                if start.startswith(path) or (wild and path.startswith(start)):
+                    return True
+            elif path.startswith(start) and names.fullmatch(path.rpartition("/")[2]):
+                return True
+        return False
+
+    return is_reached
 
 
 @dataclass(frozen=True)
@@ -91,25 +125,39 @@ class Form:
                 splits[split] = partial(self._listing, root, name, files, mask_reader, bool(within or self.lists))
         return splits
 
+    def besides_masks(self) -> list[str]:
+        """The patterns of the pictures, the lists and the parts of masks."""
+        patterns = [*self.pictures]
+        if self.lists:
+            patterns.append(self.lists)
+        if self.gather:
+            patterns.append(self.masks)
+        return [pattern.replace("{split}", name) for pattern in patterns for name in self.splits.values()]
+
     def _listing(
         self, root: Path, name: str, files: Files, reader: Callable[[str], MaskFile], is_part: bool
     ) -> Listing:
-        """`is_part` says that pictures without a mask are to be expected."""
         masks = self.gather(files) if self.gather else files.as_masks(reader)
+        return self.listing_of(root, name, masks, files.paths, is_part)
+
+    def listing_of(
+        self, root: Path, name: str, masks: dict[str, MaskFile], mask_paths: list[str], is_part: bool
+    ) -> Listing:
+        """`is_part` says that pictures without a mask are to be expected."""
         if self.lists:
             path = root / self.lists.replace("{split}", name)
             masks = {image_id: masks[image_id] for image_id in read_id_list(path, masks)}
+        return Listing(masks, partial(self._pictures, root, name, masks, mask_paths, is_part))
 
-        def pictures() -> dict[str, PictureFile]:
-            own = set(files.paths)
-            for pattern in self.pictures:
-                found = find_files(root, pattern.replace("{split}", name)).without(own)
-                if found.stems:
-                    listed = found.as_pictures(masks, self.picture_reader)
-                    if not listed.keys() & masks.keys():  # the masks' glob may have cut off what the names share
-                        id_of = {stem_of(os.path.basename(mask.path)): key for key, mask in masks.items()}
-                        listed = {id_of.get(key, key): file for key, file in listed.items()}
-                    return {key: file for key, file in listed.items() if key in masks or not is_part}
-            return {}
-
-        return Listing(masks, pictures)
+    def _pictures(
+        self, root: Path, name: str, masks: dict[str, MaskFile], mask_paths: list[str], is_part: bool
+    ) -> dict[str, PictureFile]:
+        for pattern in self.pictures:
+            found = find_files(root, pattern.replace("{split}", name)).without(set(mask_paths))
+            if found.stems:
+                listed = found.as_pictures(masks, self.picture_reader)
+                if not listed.keys() & masks.keys():  # the masks' glob may have cut off what the names share
+                    id_of = {stem_of(os.path.basename(mask.path)): key for key, mask in masks.items()}
+                    listed = {id_of.get(key, key): file for key, file in listed.items()}
+                return {key: file for key, file in listed.items() if key in masks or not is_part}
+        return {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ltss_data.classes import IGNORE, ClassTable
 from ltss_data.formats import readers
-from ltss_data.formats.globs import Form
+from ltss_data.formats.globs import Form, reached_by
 from ltss_data.formats.layout import Layout
 from ltss_data.masks.read import MaskFile
 
@@ -143,5 +143,6 @@ def known_layout(root: Path, format: str | None = None, within: Path | None = No
         for form in sorted(known.forms, key=lambda form: bool(encoding) and form.encoding not in (None, encoding)):
             if splits := form.find_splits(root, known.reader, needs_proof=not named, within=within):
                 usual = form.encoding or known.usual_encoding
-                return Layout(name, splits, encodings_of(format or name), usual, class_folders=[] if named else [root])
+                reads = reached_by(root, form.besides_masks())
+                return Layout(name, splits, encodings_of(format or name), usual, [] if named else [root], reads=reads)
     return None

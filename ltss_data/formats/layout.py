@@ -19,7 +19,11 @@ SPLITS = ("train", "val", "test")
 MASK_EXTENSIONS = (".png", ".tif", ".tiff", ".bmp", ".gif")
 JPEG_EXTENSIONS = (".jpg", ".jpeg")
 PICTURE_EXTENSIONS = (*JPEG_EXTENSIONS, *MASK_EXTENSIONS, ".webp", ".ppm", ".pgm")
-_SPLIT_WORD = re.compile(r"(?:(train|training)|(val|valid|validation)|(test|testing))[0-9]*")
+_SPLIT_NAMES = "(train|training)|(val|valid|validate|validation|eval|evaluation)|(test|testing)"
+_SPLIT_WORD = re.compile(rf"(?:{_SPLIT_NAMES})[0-9]*")
+_SPLIT_FILLERS = ("set", "sets", "split", "data", "dataset", "dir", "folder")
+_JOINED_WORDS = "|".join([*_SPLIT_FILLERS, "images?", "imgs?", "masks?", "labels?", "gt"])
+_JOINED_SPLIT = re.compile(rf"(?<![a-z])({_SPLIT_NAMES})(?=(?:{_JOINED_WORDS})(?![a-z]))")  # as in "trainingset"
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Layout:
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
     category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
+    reads: Callable[[str], bool] = lambda path: False  # whether a file, or a "folder/", is read besides the masks
 
     def adopting(self, table: ClassTable, origin: object) -> ClassTable:
         """A user's table. A JSON file names its own classes, so there the table is matched to them by name."""
@@ -69,7 +74,8 @@ class Layout:
 
 
 def words(name: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("annot", " annot"))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("annot", " annot")
+    return re.findall(r"[a-z0-9]+", _JOINED_SPLIT.sub(r"\1 ", spaced))
 
 
 def split_named(name: str) -> str | None:
@@ -82,8 +88,9 @@ def split_named(name: str) -> str | None:
 
 def folder_split(name: str, other_words: Collection[str] = ()) -> str | None:
     """As `split_named`, for a name that says nothing else: "train_station" is no split."""
-    fillers = ("set", "split", "data", "dir", *other_words)
-    return split_named(name) if all(w in fillers or w.isdigit() or split_named(w) for w in words(name)) else None
+    fillers = (*_SPLIT_FILLERS, *other_words)
+    said = [word for word in words(name) if word.rstrip("0123456789") not in (*fillers, "")]
+    return split_named(name) if all(map(split_named, said)) else None
 
 
 def stem_of(name: str) -> str:

@@ -2,22 +2,32 @@
 
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from ltss_data.class_files import find_class_file
 from ltss_data.errors import InputError, unknown
 from ltss_data.formats import coco, config
-from ltss_data.formats.class_folders import class_folders
-from ltss_data.formats.folders import folder_layout, has_mask_folders, survey
+from ltss_data.formats.class_folders import are_class_folders, class_folders, class_paths, refuse_annotated_pictures
+from ltss_data.formats.folders import folder_layout
 from ltss_data.formats.known import KNOWN, encodings_of, known_layout
 from ltss_data.formats.label_lists import Labelled
-from ltss_data.formats.layout import JPEG_EXTENSIONS, PICTURE_EXTENSIONS, Layout
+from ltss_data.formats.layout import PICTURE_EXTENSIONS, Layout
+from ltss_data.formats.left_out import audited, name_left_out
+from ltss_data.formats.mask_search import find_masks, named_masks
+from ltss_data.formats.names import having
+from ltss_data.formats.places import survey
+from ltss_data.formats.stated_paths import stated_layout
+from ltss_data.formats.unsupported import ARCHIVES, Found, Unsupported, find_unsupported, refuse_other_exports
 from ltss_data.formats.voc import voc_augmented_layout, voc_like_layout
-from ltss_data.masks.blends import looks_like_photo
 from ltss_data.masks.read import MaskFile
+from ltss_data.tree import Tree
 
 FORMATS = (*KNOWN, "voc-aug", *coco.FORMATS, "folders", "class-folders", "label-list", "counts")
+_COCO_BESIDE_MASKS = Unsupported("several exports in one folder", (".json",), fix="Name one export's folder.")
 
 
 def require_format(format: str | None) -> None:
@@ -28,21 +38,25 @@ def require_format(format: str | None) -> None:
         raise InputError(f"Unknown format '{format}'. Only a known dataset takes ':raw' or ':prepared'.")
 
 
-def find_layout(path: Path, format: str | None) -> Layout | dict[str, Labelled]:
-    """The layout of the masks, or for a folder per class the labels of each split."""
+def find_layout(path: Path, format: str | None, classes: object = None) -> Layout | dict[str, Labelled]:
+    """The layout of the masks, or for a folder per class the labels of each split. `classes` is the user's choice."""
     if path.suffix.lower() == ".json" and path.is_file():
         return coco.coco_layout(path.parent, [path], format if format in coco.FORMATS else None)
     toml = path if path.is_file() else path / config.FILE_NAME
+    class_file = {os.path.abspath(classes)} if isinstance(classes, str) else set()
     if not toml.is_file():
-        return _recognise(path, format)
+        return _recognise(path, format, class_file)
     stated = config.read_config(toml)
     format = format or stated.format
     require_format(format)
+    also_read = class_file | {str(toml)}
+    if isinstance(stated.classes, str):
+        also_read.add(str(toml.parent / stated.classes))
     if stated.masks:
-        known = KNOWN.get((format or "").partition(":")[0])
-        splits = config.stated_splits(toml, stated, known.reader if known else MaskFile)
-        layout = _with_format(Layout("ltss.toml", splits, class_folders=[toml.parent]), format)
-    elif isinstance(found := _recognise(toml.parent, format), Layout):
+        layout = stated_layout(toml, stated, format, _reader(format))
+        if layout.format not in coco.FORMATS:
+            layout = _audited(_with_format(layout, format), path if path.is_dir() else None, also_read)
+    elif isinstance(found := _recognise(toml.parent, format, also_read), Layout):
         layout = found
     else:
         return found
@@ -51,35 +65,75 @@ def find_layout(path: Path, format: str | None) -> Layout | dict[str, Labelled]:
     return replace(layout, ignore=stated.ignored)
 
 
-def _recognise(root: Path, format: str | None) -> Layout | dict[str, Labelled]:
-    known = KNOWN.get((format or "").partition(":")[0])
+def _recognise(root: Path, format: str | None, also_read: set[str]) -> Layout | dict[str, Labelled]:
+    """`also_read` has the paths of the files that are in use whatever the layout."""
+    if layout := _fixed_layout(root, format):
+        return _audited(layout, root, also_read)
+    tree = survey(root)
+    if format == "class-folders" and class_paths(tree):
+        return class_folders(tree, also_read)
+    documents = coco.find_coco_files(root, having(tree.files, (".json",))) if format in (None, *coco.FORMATS) else []
+    if documents and (format or not named_masks(tree) or any("panoptic" in path.name for path in documents)):
+        return _coco_layout(tree, documents, format, also_read)
+    if format and format != "folders" and format.partition(":")[0] not in KNOWN:
+        raise InputError(f"{root} is not laid out as --format {format} expects. Leave the flag out, or check the path.")
+
+    annotations = find_unsupported(tree)
+    unpacked = [found for found in annotations if found.format != ARCHIVES]
+    if not format and are_class_folders(tree):
+        if unpacked:
+            raise unpacked[0].error(root, "If each folder is a class, pass --format class-folders.")
+        refuse_annotated_pictures(tree)
+        return class_folders(tree, also_read)
+    if masks := find_masks(tree, trusted=format is not None):
+        for path in documents:
+            folder = path.relative_to(root).as_posix().removesuffix(path.name)
+            annotations.append(Found(_COCO_BESIDE_MASKS, folder, [path.name]))
+        layout = folder_layout(tree, masks, annotations, _reader(format))
+        return _audited(_with_format(layout, format), tree, also_read)
+    if annotations:
+        raise annotations[0].error(root)
+    raise InputError(
+        f"{root}: no masks found{', only photos' if having(tree.files, PICTURE_EXTENSIONS) else ''}. "
+        "Name a folder of PNG, TIFF or BMP masks, or one that holds them under a name such as masks/, labels/ or "
+        "annotations/, or describe the layout in an ltss.toml."
+    )
+
+
+def _fixed_layout(root: Path, format: str | None) -> Layout | None:
+    """A known dataset's or VOC's."""
+    may_be_known = not format or format.partition(":")[0] in KNOWN
     for folder in _unwrapped(root):
-        layout = voc_augmented_layout(folder) if format == "voc-aug" else None
-        layout = layout or (known_layout(folder, format) if known or not format else None)
-        if layout := layout or (voc_like_layout(folder) if not format or format == "folders" else None):
+        if format == "voc-aug" and (layout := voc_augmented_layout(folder)):
             return layout
-    for above in root.parents[:5] if known or not format else ():  # the user pointed into a known dataset
+        if may_be_known and (layout := known_layout(folder, format)):
+            return layout
+        if format in (None, "folders") and (layout := voc_like_layout(folder)):
+            return layout
+    for above in root.parents[:5] if may_be_known else ():  # the user pointed into a known dataset
         if layout := known_layout(above, format, within=root):
             return layout
+    return None
 
-    tree = survey(root)
-    if format in coco.FORMATS or not format:
-        documents = coco.find_coco_files(root, tree)
-        if documents and (format or not has_mask_folders(tree) or any("panoptic" in path.name for path in documents)):
-            return coco.coco_layout(root, documents, format)
-    if format == "class-folders" or (not format and _holds_photos(root, tree)):
-        if splits := class_folders(tree):
-            return splits
-    elif (known or format in (None, "folders")) and (
-        layout := folder_layout(root, tree, known.reader if known else MaskFile)
-    ):
-        return _with_format(layout, format)
-    if format and not known and format != "folders":
-        raise InputError(f"{root} is not laid out as --format {format} expects. Leave the flag out, or check the path.")
-    raise InputError(
-        f"{root}: no masks found. Name a folder of PNG, TIFF or BMP masks, or one that holds them under a name such as "
-        "masks/, labels/ or annotations/, or describe the layout in an ltss.toml."
-    )
+
+def _coco_layout(tree: Tree, documents: list[Path], format: str | None, also_read: set[str]) -> Layout:
+    layout = coco.coco_layout(tree.root, documents, format)
+    if not format:
+        refuse_other_exports(tree, documents)
+    read = also_read | set(map(str, documents))
+    name_left_out(tree, read, lambda path: path.lower().endswith(PICTURE_EXTENSIONS))
+    return layout
+
+
+def _audited(layout: Layout, root: Path | Tree | None, also_read: set[str]) -> Layout:
+    with suppress(InputError):  # class files that disagree matter only if none is given
+        also_read = also_read | {str(find_class_file(layout.class_folders))}
+    return audited(layout, root, also_read)
+
+
+def _reader(format: str | None) -> Callable[[str], MaskFile]:
+    known = KNOWN.get((format or "").partition(":")[0])
+    return known.reader if known else MaskFile
 
 
 def _with_format(layout: Layout, format: str | None) -> Layout:
@@ -101,23 +155,8 @@ def _unwrapped(root: Path) -> list[Path]:
     folders = [root]
     while len(folders) < 4:
         with os.scandir(folders[-1]) as entries:
-            inner = [e.name for e in islice(entries, 100) if e.is_dir() and not re.match(r"\.|__MACOSX", e.name)]
+            inner = [e.name for e in islice(entries, 100) if os.path.isdir(e) and not re.match(r"\.|__MACOSX", e.name)]
         if "VOC2012" not in inner and len(inner) != 1:
             break
         folders.append(folders[-1] / ("VOC2012" if "VOC2012" in inner else inner[0]))
     return folders
-
-
-def _holds_photos(root: Path, tree: dict[str, list[str]]) -> bool:
-    """Whether the tree is photos in subfolders, with no sign of a mask among them."""
-    samples = [
-        root / folder / name
-        for folder, names in tree.items()
-        for name in names[:50]
-        if name.lower().endswith(PICTURE_EXTENSIONS)
-    ]
-    folders = {path.parent for path in samples}
-    if has_mask_folders(tree) or len(folders) < 2 or root in folders or not class_folders(tree):
-        return False
-    lossless = [path for path in samples if not path.name.lower().endswith(JPEG_EXTENSIONS)]
-    return all(looks_like_photo(str(path)) for path in lossless[:: max(1, len(lossless) // 7)])

@@ -3,38 +3,54 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ltss_data.formats.globs import Form
+from ltss_data.errors import InputError
+from ltss_data.formats.globs import Form, reached_by
 from ltss_data.formats.known import VOC_FORM, encodings_of
-from ltss_data.formats.layout import Layout, Listing, folder_split
+from ltss_data.formats.layout import Layout, Listing, folder_split, words
+
+_SBD_FORM = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""})
 
 
 def voc_like_layout(root: Path) -> Layout | None:
     if not (root / "SegmentationClass").is_dir():
         return None
-    lists = {
-        folder_split(path.stem): path.stem for path in sorted(root.glob("ImageSets/Segmentation/*.txt"), reverse=True)
-    }
     form = Form("SegmentationClass/**/*.png", ("JPEGImages/**/*.*",), {"train": ""})
-    if named := {split: name for split, name in lists.items() if split}:
-        form = replace(form, splits=named, lists=VOC_FORM.lists)
+    if lists := _split_lists(root):
+        form = replace(form, splits=lists, lists=VOC_FORM.lists)
     splits = form.find_splits(root)
-    return Layout("folders", splits, class_folders=[root]) if splits else None
+    reads = reached_by(root, form.besides_masks())
+    return Layout("folders", splits, class_folders=[root], reads=reads) if splits else None
+
+
+def _split_lists(root: Path) -> dict[str, str]:
+    """The name of each split's list. Any other list, such as CVAT's default.txt, would lose its images."""
+    lists: dict[str, str] = {}
+    others = []
+    for path in sorted(root.glob("ImageSets/Segmentation/[!.]*.txt")):
+        split = folder_split(path.stem)
+        if split and split not in lists:
+            lists[split] = path.stem
+        elif split or {"trainval", "all", "aug", "trainaug", "train"}.isdisjoint(words(path.stem)):  # not their union
+            others.append(path)
+    if lists and others:
+        raise InputError(
+            f"{others[0]} lists images beside {' and '.join(lists.values())}, and its split is unclear. Add them to a "
+            'split\'s list, or write an ltss.toml with masks = "SegmentationClass", images = "JPEGImages" and [lists].'
+        )
+    return lists
 
 
 def voc_augmented_layout(root: Path) -> Layout | None:
     """VOC's train and all of SBD, less VOC's val, which SBD overlaps. VOC's own mask wins where both have one."""
-    voc = VOC_FORM.find_splits(root)
-    sbd = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""}).find_splits(root)
+    voc, sbd = VOC_FORM.find_splits(root), _SBD_FORM.find_splits(root)
     if len(voc) < 2 or not sbd:
         return None
 
     def train() -> Listing:
-        extra, val = sbd["train"](), voc["val"]().masks
-        masks = {
-            image_id: mask
-            for image_id, mask in sorted((extra.masks | voc["train"]().masks).items())
-            if image_id not in val
-        }
-        return Listing(masks, lambda: {key: file for key, file in extra.pictures().items() if key in masks})
+        val = voc["val"]().masks
+        masks = sbd["train"]().masks | voc["train"]().masks
+        kept = {image_id: masks[image_id] for image_id in sorted(masks) if image_id not in val}
+        return _SBD_FORM.listing_of(root, "", kept, [], is_part=True)
 
-    return Layout("voc-aug", {"train": train, "val": voc["val"]}, encodings_of("voc"))
+    reads = reached_by(root, VOC_FORM.besides_masks())
+    return Layout("voc-aug", {"train": train, "val": voc["val"]}, encodings_of("voc"), reads=reads)

@@ -1,0 +1,37 @@
+"""Loader workers get their split by pickle on Windows, macOS and Python 3.14."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+
+from helpers import save, stripes, write
+from layouts import LAYOUTS, PLAIN, simple
+from ltss_data import ReadOptions, open_dataset
+from ltss_data.dataset import Split
+
+
+def every_split(root):
+    for name, build in LAYOUTS.items():
+        build(root / name)
+        yield open_dataset(name).split()
+    save("voc/VOCdevkit/VOC2012/SegmentationClassAug/2007_000032.png", stripes(0, 3, 3))
+    yield open_dataset("voc", ReadOptions("voc-aug")).split()
+    for toml in ('masks = "annotations/*.json"', 'masks = "annotations/*.json"\nimages = "train2017"'):
+        yield open_dataset(write("coco-instances/ltss.toml", toml)).split()
+    simple(PLAIN, "masks/{}/{}.png", "images/{}/{}.jpg", (0, 1, 2), 3, [0, 1, 2])(root / "plain")
+    (root / "plain/masks/train/again.png").symlink_to("7.png")
+    yield open_dataset("plain").split()
+    yield open_dataset(write("plain/ltss.toml", 'masks = "masks"\nimages = "images"')).split()
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_every_layout_gives_the_same_samples_in_a_fresh_process(method, tmp_path):
+    splits = list(every_split(tmp_path))
+    first_ids = [split.ids[0] for split in splits]
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as child:
+        samples = list(child.map(Split.sample, splits, first_ids))
+    for split, image_id, sample in zip(splits, first_ids, samples, strict=True):
+        for received, expected in zip(sample, split.sample(image_id)):
+            np.testing.assert_array_equal(received, expected)
