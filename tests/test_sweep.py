@@ -85,7 +85,7 @@ def test_a_grid_as_people_write_it(scenes):
         ("seeds = 3", "seeds = [0, 1, 2]"),
         ('method = "baseline,fm"', 'method = ["baseline", "fm"]'),
         ("fm = [true, false]", 'method = "fm"'),
-        ('backbone = "swinv2_tiny_window8_256"', "one size only"),
+        ('backbone = "maxvit_nano_rw_256"', "any size"),
         ("runs = 3", "[[runs]]"),
         ("seed = 0, 1", "not valid TOML"),
         (f"seed = {list(range(100))}\nqueries = {list(range(100))}", "over 2,000 runs"),
