@@ -8,10 +8,8 @@ from urllib.parse import unquote
 
 from ltss_data.errors import InputError
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, split_named, words
+from ltss_data.formats.places import MASK_WORDS, PICTURE_WORDS
 from ltss_data.tree import walk
-
-_PICTURE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "photos", "pictures"}
-_MASK_WORDS = {"mask", "masks", "label", "labels", "annotations"}
 
 
 def picture_paths(root: Path, excluded: Collection[str]) -> list[str]:
@@ -52,8 +50,8 @@ def _index(root: Path, document: Path, paths: list[str]) -> dict[str, list[str]]
         folder: (
             root / folder == document.parent,
             split_named(folder) == split,
-            _MASK_WORDS.isdisjoint(words(folder)),
-            not _PICTURE_WORDS.isdisjoint(words(folder)),
+            MASK_WORDS.isdisjoint(words(folder)),
+            not PICTURE_WORDS.isdisjoint(words(folder)),
         )
         for folder in set(map(os.path.dirname, paths))
     }
