@@ -13,14 +13,18 @@ from ltss_data.files import read_text
 T = TypeVar("T", bound=msgspec.Struct)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: str | Path) -> dict[str, Any]:
     """Top-level keys come back in lower case."""
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(read_text(Path(path)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path}: not valid TOML: {error}. Write key = value, with text in quotes and titles behind '#'."
         ) from error
+    spelling: dict[str, str] = {}
+    for key in document:
+        if (first := spelling.setdefault(key.lower().replace("-", "_"), key)) != key:
+            raise InputError(f"{path}: '{first}' and '{key}' are the same key. Keep one.")
     return {key.lower(): value for key, value in document.items()}
 
 

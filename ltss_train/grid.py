@@ -44,7 +44,7 @@ def grid_path(grid: str | Path) -> Path:
     return path
 
 
-def read_grid(path: Path, overrides: dict[str, Any] | None = None) -> list[Cell]:
+def read_grid(path: str | Path, overrides: dict[str, Any] | None = None) -> list[Cell]:
     cells, stated = _cells_and_keys(path, overrides)
     for key in sorted(stated.difference(*(cell.settings for cell in cells))):
         if "." in key:
@@ -52,12 +52,12 @@ def read_grid(path: Path, overrides: dict[str, Any] | None = None) -> list[Cell]
     return cells
 
 
-def needs_dataset(path: Path, overrides: dict[str, Any]) -> bool:
+def needs_dataset(path: str | Path, overrides: dict[str, Any]) -> bool:
     """Whether any run names none."""
     return any(cell.dataset is None for cell in _cells_and_keys(path, overrides)[0])
 
 
-def _cells_and_keys(path: Path, overrides: dict[str, Any] | None) -> tuple[list[Cell], set[str]]:
+def _cells_and_keys(path: str | Path, overrides: dict[str, Any] | None) -> tuple[list[Cell], set[str]]:
     """The top level applies to every [[runs]] block. Without any, it is the one block."""
     shared = read_toml(path)
     blocks = shared.pop("runs", None) or shared.pop("run", None) or [{}]
@@ -77,8 +77,11 @@ def _cells_and_keys(path: Path, overrides: dict[str, Any] | None) -> tuple[list[
 
 
 def _axes(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    spelling: dict[str, str] = {}
     for typed, value in table.items():
         key = prefix + setting_name(_PLURALS.get(typed.lower(), typed))
+        if spelling.setdefault(key, typed) != typed:
+            raise InputError(f"`{spelling[key]}` and `{typed}` are the same setting. Keep one.")
         require_table(key, value)
         if typed.lower() == "seeds" and not isinstance(value, list):
             raise InputError(f"`seeds = {value}` could be a count or one seed. List them, as in seeds = [0, 1, 2].")

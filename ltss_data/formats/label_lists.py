@@ -1,6 +1,9 @@
 """Labels without masks: a list of `id label label …` lines."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,56 +12,63 @@ import numpy as np
 from ltss_data.classes import IGNORE, ClassTable, parse_number
 from ltss_data.counts import ClassCounts
 from ltss_data.errors import InputError
-from ltss_data.formats.id_lists import ID_HEADINGS
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, image_ids, split_named, stem_of
-from ltss_data.text import HEADER_SEARCH, SEPARATORS, Line, heading, split_cells
+from ltss_data.formats.id_lists import ID_HEADINGS, SPLIT_HEADINGS
+from ltss_data.formats.label_cells import label_key, labels_by_cell
+from ltss_data.formats.layout import folder_split, image_ids, split_named, stem_of
+from ltss_data.table import FILE_NAME, SAMPLE, Column, Schema, Table, find_table, split_rows, usual_separator
+from ltss_data.text import Line, heading, line_error
+from ltss_data.totals import is_total
 
 Labelled = dict[str, list[str]]  # an image's path or id → its labels
-_LABEL_HEADING = re.compile(r"(labels?|class|classes|category|categories|tags|target)(ids?|names?|[0-9]+)?")
-_FILE_NAME = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, PICTURE_EXTENSIONS))}))(?=\s|$)", re.IGNORECASE)
+_LABEL = "(labels?|class|classes|category|categories|tags|target)"
+_SCHEMA = Schema(
+    {
+        "image": ID_HEADINGS,
+        "label": (f"{_LABEL}(ids?|names?|[0-9]+)?",),
+        "split": SPLIT_HEADINGS,
+        "other": (
+            "k?fold|is(val|valid|train|test)|(group|patient|video|subject|sequence)(id)?|width|height|size|date|url|"
+            "mask(s|path|file|name)?|rle|encodedpixels|caption|notes?|comments?",
+        ),
+    },
+    lambda roles, cells: "image" in roles and cells > 1,
+    open_ended="label",
+)
+_NO_LABELS = "A list of ids goes with `build-subset --from-list`."
+
+
+class Entry(NamedTuple):
+    line: int
+    image: str
+    labels: list[str]
+    split: str
 
 
 def read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, Labelled]:
     """By split. `trusted` says that the user named the format, so the file need not prove to be no count table."""
-    header = _find_header(path, lines)
-    lines = lines[header.position + 1 :] if header else lines
-    sample = [line for _, line in lines[:200]]
-    usual = (mark for mark in SEPARATORS if 2 * sum(mark in line for line in sample) > len(sample))
-    separator = header.separator if header else next(usual, " ")
+    table = find_table(path, lines, _SCHEMA)
+    entries = _headed_entries(table) if table else _bare_entries(path, lines)
+    if is_total(entries[-1].image):
+        entries.pop()
+    labels_in = labels_by_cell(path, Counter(cell for entry in entries for cell in entry.labels))
+    split_of = {cell: split_named(cell) for cell in {entry.split for entry in entries}}
     splits: dict[str, Labelled] = {}
-    named_labels = {}  # line → a label on it that is not a number
-    for number, line in lines:
-        spaced_name = _FILE_NAME.match(line.strip()) if separator == " " and '"' not in line else None
-        cells = (
-            [spaced_name[1], *line.strip()[spaced_name.end() :].split()]
-            if spaced_name
-            else split_cells(line, separator)
-        )
-        image, labels, split = header.read(cells) if header else (cells[0], cells[1:], "train")
+    for line, image, cells, split_cell in entries:
+        split = split_of[split_cell]
         if not image or split is None:
-            raise InputError(
-                f"{path}, line {number}: it names no {'split, such as train or val' if image else 'image'}. "
-                "Complete it."
-            )
-        if not "".join(labels).isdigit():
-            numbers = [parse_number(part) for part in re.split(r"[\s,;|]+", " ".join(labels).strip("[] ")) if part]
-            labels = list(filter(None, labels)) if None in numbers else list(map(str, numbers))
-            if None in numbers:
-                named_labels[number] = labels[0]
-        splits.setdefault(split, {}).setdefault(image.replace("\\", "/"), []).extend(filter(None, labels))
+            raise line_error(path, line, f"it names no {'split, such as train or val' if image else 'image'}. Add one.")
+        labels = splits.setdefault(split, {}).setdefault(image.replace("\\", "/"), [])
+        for cell in cells:
+            labels += labels_in[cell]
 
-    labelled = {image: labels for own in splits.values() for image, labels in own.items() if labels}
+    labelled = {image: labels for images in splits.values() for image, labels in images.items() if labels}
     if not labelled:
-        raise InputError(
-            f"{path}: no line has a label after its id. A list of ids goes with `build-subset --from-list`."
-        )
-    if named_labels and 2 * len(named_labels) < len(labelled):
-        number, label = next(iter(named_labels.items()))
-        raise InputError(
-            f"{path}, line {number}: '{label}' is not a number, as the other labels are. "
-            "A header must be like 'image,label' or 'name,count', and a title must start with '# '."
-        )
-    if not (trusted or named_labels or (header and header.names_labels)) and _may_be_counts(labelled):
+        raise InputError(f"{path}: no line has a label after its id. {_NO_LABELS}")
+    worded = {cell for cell, labels in labels_in.items() if any(parse_number(label) is None for label in labels)}
+    _refuse_other_columns(path, entries, worded, len(labelled))
+    if not (table or trusted):
+        _refuse_unheaded_columns(path, entries, bool(worded))
+    if not (trusted or worded or (table and "label" in table.roles)) and _may_be_counts(labelled):
         raise InputError(
             f"{path}: its lines could be 'class count' or 'image label'. "
             "Give it the header 'name,count' for counts, or pass --format label-list."
@@ -66,42 +76,112 @@ def read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, L
     return splits
 
 
-class Header(NamedTuple):
-    position: int
-    separator: str
-    headings: list[str]
-    image: int
-    labels: list[int]
-    names_labels: bool
-
-    def read(self, cells: list[str]) -> tuple[str, list[str], str | None]:
-        """A row's image, labels and split. Cells past the last heading are more labels, if that is the labels'."""
-        width = len(self.headings)
-        cells = cells + [""] * (width - len(cells))
-        labels = [cells[column] for column in self.labels] + cells[width:] * (self.labels[-1] == width - 1)
-        if self.headings[self.labels[0]] == "tags":
-            labels = " ".join(labels).split()
-        split = split_named(cells[self.headings.index("split")]) if "split" in self.headings else "train"
-        return cells[self.image], labels, split
+def _headed_entries(table: Table) -> list[Entry]:
+    images = table.having("image")[0]
+    splits = table.column("split")
+    if splits is None or (splits.rank and not _are_splits(splits.cells)):  # a 'set' may be anything
+        splits = next((column for column in table.having(None) if _are_splits(column.cells)), None)
+    columns = _label_columns(table, [images, splits])
+    separator = None if heading(columns[0].title) == "tags" else "\n"
+    labels = ("\n".join(cells).split(separator) for cells in zip(*(column.cells for column in columns)))
+    return list(map(Entry, table.lines, images.cells, labels, splits.cells if splits else ["train"] * len(table.lines)))
 
 
-def _find_header(path: Path, lines: list[Line]) -> Header | None:
-    for position, (number, line) in enumerate(lines[:HEADER_SEARCH]):
-        separator = next((mark for mark in SEPARATORS if mark in line.strip()), " ")
-        headings = [heading(cell) for cell in split_cells(line, separator)]
-        images = [headings.index(name) for name in ID_HEADINGS if name in headings]
-        labels = [column for column, name in enumerate(headings) if _LABEL_HEADING.fullmatch(name)]
-        if not images or len(headings) < 2 or (separator == " " and (images[0] or not labels)):
-            continue
-        if not labels and len(headings) > 2:
-            raise InputError(f"{path}, line {number}: no column is headed 'label' or 'count'. Rename the one to use.")
-        return Header(position, separator, headings, images[0], labels or [1 - images[0]], bool(labels))
-    return None
+def _label_columns(table: Table, taken: list[Column | None]) -> list[Column]:
+    columns = table.having("label")
+    if not columns:
+        others = [column for column in (*table.having(None), *table.having("image")) if column not in taken]
+        if not others:
+            raise table.error(table.line, f"no column holds labels. Add one headed 'label'. {_NO_LABELS}")
+        if len(others) > 1:
+            raise table.error(table.line, "no column is headed 'label' or 'count'. Rename the one to use.")
+        return others
+    if len({heading(column.title).rstrip("0123456789") for column in columns}) == 1:  # label1, label2
+        return columns
+    # A number and a name may say the same, but a class and its parent do not.
+    combinations = set(zip(*(column.cells for column in columns)))
+    if any(len(set(column.cells)) < len(combinations) for column in columns):
+        titles = " and ".join(f"'{column.title}'" for column in columns)
+        raise table.error(table.line, f"the columns {titles} give different labels. Keep one of them.")
+    return [min(columns, key=lambda column: column.is_numeric)]
+
+
+def _bare_entries(path: Path, lines: list[Line]) -> list[Entry]:
+    rows = [(line, cells) for line, cells in split_rows(path, lines, usual_separator(lines)) if cells]
+    splits = ["train"] * len(rows)
+    width = min(len(cells) for _, cells in rows)
+    if (at := next((at for at in range(width) if _are_splits(cells[at] for _, cells in rows)), None)) is not None:
+        splits = [cells.pop(at) for _, cells in rows]
+    if all(len(cells) == 2 and FILE_NAME.fullmatch(cells[1]) and "." not in cells[0] for _, cells in rows):
+        rows = [(line, cells[::-1]) for line, cells in rows]
+    entries = [Entry(line, "".join(cells[:1]), cells[1:], split) for (line, cells), split in zip(rows, splits)]
+    if _is_title(entries[0].image, [entry.image for entry in entries[1:SAMPLE]]):
+        raise line_error(
+            path,
+            entries[0].line,
+            f"'{entries[0].image}' is unlike the other images' names. "
+            "A header must be like 'image,label' or 'name,count', and a title must start with '# '.",
+        )
+    return entries
+
+
+def _is_title(first: str, images: list[str]) -> bool:
+    if len(images) < 2 or FILE_NAME.fullmatch(first):
+        return False
+    if all(map(FILE_NAME.fullmatch, images)):
+        return True
+    if " " in first and not any(" " in image for image in images):
+        return True
+    return not re.search(r"\d", first) and all(re.search(r"\d", image) for image in images)
+
+
+def _are_splits(cells: Iterable[str]) -> bool:
+    """An image may be called train_1, but a split's name is a word."""
+    return all(map(_is_split, cells))
+
+
+@lru_cache(maxsize=16)
+def _is_split(cell: str) -> bool:
+    return cell.isalpha() and folder_split(cell) is not None
+
+
+def _refuse_other_columns(path: Path, entries: list[Entry], worded: set[str], images: int) -> None:
+    """What follows an image's name need not be labels."""
+    with_words = [entry for entry in entries if not worded.isdisjoint(entry.labels)] if worded else []
+    if with_words:
+        line, label = with_words[0].line, next(cell for cell in with_words[0].labels if cell in worded)
+        if 2 * len(with_words) < images:
+            raise line_error(
+                path,
+                line,
+                f"'{label}' is not a number, as the other labels are. "
+                "A header must be like 'image,label' or 'name,count', and a title must start with '# '.",
+            )
+        if 2 * sum(FILE_NAME.fullmatch(cell) is not None for cell in worded) > len(worded):
+            raise line_error(path, line, f"'{label}' is a file, and no label. Name the folder that holds the masks.")
+        if all(re.fullmatch(r"[-+]?\d*\.\d+", cell) for cell in worded):
+            raise line_error(path, line, f"'{label}' is no class number. Add a header such as 'image,label,score'.")
+    width = len(entries[0].labels)
+    if width > 1 and all(len(entry.labels) == width and set(entry.labels) <= {"0", "1", "-1"} for entry in entries):
+        raise InputError(f"{path}: it has a column of 0 and 1 for each class. List each image's classes instead.")
+
+
+def _refuse_unheaded_columns(path: Path, entries: list[Entry], are_words: bool) -> None:
+    """An image's labels are drawn from one set. Columns that share no value are different things."""
+    width = len(entries[0].labels)
+    if width < 2 or len(entries) < (3 if are_words else SAMPLE) or any(len(entry.labels) != width for entry in entries):
+        return
+    columns = [set(column) for column in zip(*(entry.labels for entry in entries))]
+    if sum(map(len, columns)) == len(set().union(*columns)):
+        raise InputError(
+            f"{path}: its {width} columns after the image share no value, so not all may be labels. "
+            "Add a header such as 'image,label,note', or pass --format label-list if all are."
+        )
 
 
 def _may_be_counts(labelled: Labelled) -> bool:
     """Class numbers repeat and lie close together, and images' names have an extension or digits."""
-    if max(map(len, labelled.values())) > 1 or any(map(_FILE_NAME.match, labelled)):
+    if max(map(len, labelled.values())) > 1 or any(map(FILE_NAME.match, labelled)):
         return False
     numbers = {int(labels[0]) for labels in labelled.values()}
     wordy = 2 * sum(not re.search(r"[0-9]", image) for image in labelled) > len(labelled)
@@ -120,9 +200,11 @@ def found_classes(labelled: list[Labelled]) -> ClassTable:
 def count_labels(path: Path, labelled: Labelled, classes: ClassTable, all_names: list[str]) -> ClassCounts:
     """A label is a class's number or name. `all_names` includes the classes that are ignored."""
     by_name = dict.fromkeys(all_names, IGNORE) | {name: train_id for train_id, name in enumerate(classes.names)}
+    by_name = {label_key(name): train_id for name, train_id in by_name.items()} | by_name
     train_ids = {}
     for label in {label for labels in labelled.values() for label in labels}:
-        train_ids[label] = classes.numbers.get(parse_number(label), by_name.get(label))  # type: ignore[arg-type]
+        named = by_name.get(label, by_name.get(label_key(label)))
+        train_ids[label] = classes.numbers.get(parse_number(label), named)  # type: ignore[arg-type]
         if train_ids[label] is None:
             image = next(image for image, labels in labelled.items() if label in labels)
             raise InputError(
