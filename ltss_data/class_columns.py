@@ -1,6 +1,7 @@
 """Class tables whose columns have headings."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ NAME_HEADINGS = (
 _CHANNELS = ("red", "green", "blue")
 _STORED = "(raw|mask|pixel|gr[ae]y(scale)?|png|raster|palette)"
 _NUMBER = "(id|idx|index|code|number|num|no|nr|value|val)"
+_ID_RANK = 2  # of "id" among the headings of values. A numeric "class" or "label" is as telling
 _LIKE_A_VALUE = re.compile(r"(?=.*\d)(0x|#)?[-+\da-f\s,;/|()\[\]]+(\.0+|\.\d+e\+\d+)?", re.IGNORECASE)
 
 
@@ -43,7 +45,9 @@ SCHEMA = Schema(
         "blue": ("b|blue",),
         "colour": ("(mask)?(colou?r|rgb|hex)(colou?r|rgb|hex|code|values?)?",),
         "count": (".*counts?|(n|num)?(images|pixels|instances|samples)|n|freq(uency)?",),
-        "note": ("description|title|meaning", "notes?|comments?|supercategory|a|alpha|.*weight|isthing|hasinstances"),
+        "property": (".*weight|isthing|hasinstances",),
+        "alpha": ("a|alpha",),
+        "note": ("description|title|meaning", "notes?|comments?|supercategory"),
     },
     _suffices,
     open_ended="name",
@@ -86,12 +90,18 @@ def _name_column(table: Table) -> Column:
 
 
 def _value_column(table: Table, names: Column) -> Column | None:
-    headed = [column for column in table.having("value") if not _holds_colours(column)]
+    headed = [column for column in table.having("value") if not (_holds_colours(column) or _is_abbreviation(column))]
     numeric = [column for column in headed if column.is_numeric]
-    numbered = [column for column in table.having("name") if column is not names and column.is_numeric]
-    if numbered and all(column.rank > 2 for column in numeric):  # a label says more than a row's index
-        return table.best(numbered, "values in the masks")
-    return table.best(numeric or headed, "values in the masks")
+    labels = [
+        replace(column, rank=_ID_RANK) for column in table.having("name") if column is not names and column.is_numeric
+    ]
+    candidates = sorted([*numeric, *labels], key=lambda column: column.rank)
+    return table.best(candidates or headed, "values in the masks")
+
+
+def _is_abbreviation(column: Column) -> bool:
+    """A 'code' may be a number, or letters such as 'RD'."""
+    return column.title.lower().endswith("code") and all(cell[:1].isalpha() for cell in column.cells)
 
 
 def _holds_colours(column: Column) -> bool:
@@ -111,11 +121,11 @@ def _colours(table: Table) -> list[str] | None:
 
 def _require_row_order(table: Table, names: Column, colours: list[str] | None) -> None:
     """The order of the rows gives the values only if no column could say otherwise."""
-    for column in table.having(None):
+    for column in (*table.having(None), *table.having("note"), *([] if colours else table.having("alpha"))):
         like_values = sum(_LIKE_A_VALUE.fullmatch(cell) is not None for cell in column.cells)
         is_placed = column is names or column.cells is colours
         agrees = [parse_number(cell) for cell in column.cells] == list(range(len(column.cells)))
-        if 2 * like_values >= len(list(filter(None, column.cells))) and not (is_placed or agrees):
+        if like_values and 2 * like_values >= len(list(filter(None, column.cells))) and not (is_placed or agrees):
             raise table.error(
                 table.line,
                 f"the column '{column.title or column.cells[0]}' holds numbers, which could be the values in the "

@@ -18,10 +18,12 @@ _NAME = r"(?P<name>.+?)"
 _NUMBER = r"(?P<quote>[\"']?)[(\[]?(?P<number>-?\d+(?:\.0+|(?:\.\d+)?[eE]\+\d+)?)[)\]]?(?P=quote)"
 _COLOUR = r"[\"']?(?P<colour>#[0-9a-fA-F]{6}|(?:rgb)?[(\[]?\d{1,3}[\s,;]+\d{1,3}[\s,;]+\d{1,3}[)\]]?)[\"']?"
 _NUMBERED_COLOUR = _NUMBER + _GAP + _COLOUR + _GAP + _NAME
-# With only a space between them, a number may be a part of the name.
+# In these, the number may be a part of the name.
 _NUMBER_FIRST = _NUMBER + _GAP + _NAME
 _NUMBER_LAST = _NAME + r"\s+" + _NUMBER
 _ENUMERATED = r"(?P<number>\d+)\.\s+" + _NAME
+_PREFIXED = r"(?i:class|label|id|value)\s*" + _NUMBER + _MARK + _NAME
+_DOUBTFUL_FORMS = (_NUMBER_FIRST, _NUMBER_LAST, _ENUMERATED, _PREFIXED)
 _FORMS = (
     _NUMBERED_COLOUR,
     _COLOUR + _GAP + _NAME,
@@ -29,9 +31,7 @@ _FORMS = (
     _NAME + _GAP + _COLOUR + "(:.*)?",  # with CVAT's parts and actions
     _NUMBER + _MARK + _NAME,
     _NAME + _MARK + _NUMBER,
-    _NUMBER_FIRST,
-    _NUMBER_LAST,
-    _ENUMERATED,
+    *_DOUBTFUL_FORMS,
 )
 _UNIT = re.compile(
     r"((euro|cent|dollar|pound|rupee|peso|franc|yuan|baht|lira|degree|lane|inch|ton|litre|liter|year|star)(e?s)?|eur|"
@@ -43,7 +43,7 @@ _MARKUP = {
     "source code or a text protobuf": r".*(\w\s*[{(\[]|=\s*[{(\[\"'].*)$|[}\])]{1,3}[,;]$",
     "YAML": r"[\w-]+:(\s*[\[{].*)?$|- +[\w-]+:|\{.*:|---$",
     "a YAML or Markdown list": r"[-*+•]\s+\S",
-    "a comment or a title": r"(#|//|/\*)\s*[^\W\d]|[-=_*~]{3,}$",
+    "a title, or a comment that lacks '# '": r"(#|//|/\*)\s*[^\W\d]|[-=_*~]{3,}$",
     "a piece of a quoted cell": r"\"[^\"]+$",
 }
 _DOCUMENTS = (".yaml", ".yml", ".xml", ".html", ".pbtxt", ".py", ".md", ".toml", ".ini", ".cfg", ".rtf")
@@ -76,7 +76,7 @@ def _stated_rows(path: Path, lines: list[Line]) -> list[Row] | None:
         matches = {line: match for line, text in lines if (match := pattern.fullmatch(text))}
         if 2 * len(matches) <= len(lines):
             continue
-        if form in (_NUMBER_FIRST, _NUMBER_LAST, _ENUMERATED) and not _are_values(path, form, matches, len(lines)):
+        if form in _DOUBTFUL_FORMS and not _are_values(path, form, matches, len(lines)):
             continue
         if others := [(line, text) for line, text in lines if line not in matches and not _is_tally(text)]:
             unlike = unlike or others[0]
@@ -109,7 +109,7 @@ def _are_values(path: Path, form: str, matches: dict[int, re.Match[str]], lines:
         return True
     if form == _NUMBER_FIRST and not repeat:
         return True
-    if form == _NUMBER_LAST and (repeat or len(matches) < lines or lines == 1):
+    if form in (_NUMBER_LAST, _PREFIXED) and (repeat or len(matches) < lines or lines == 1):
         return False
     line, match = next((line, match) for line, match in matches.items() if not repeat or uses[match["name"]] > 1)
     raise line_error(
@@ -149,7 +149,8 @@ def _listed_rows(path: Path, lines: list[Line]) -> list[Row]:
 def _refuse_markup(path: Path, lines: list[Line]) -> None:
     for kind, pattern in _MARKUP.items():
         if found := next(((line, text) for line, text in lines if re.match(pattern, text)), None):
-            raise line_error(path, found[0], f"'{found[1][:60]}' looks like {kind}, and not like a class. {_FIX}")
+            line, text = found
+            raise line_error(path, line, f"'{text[:60]}' looks like {kind}, and not like a class. {_FIX}")
 
 
 def _refuse_marked_numbers(path: Path, rows: list[Row]) -> None:

@@ -55,7 +55,7 @@ class MaskDataset(Dataset):
     def encodings(self) -> dict[str, ClassTable]:
         """The class tables that the masks may follow; none if the classes are the values found."""
         declared = self.options.classes
-        if declared is None and (found := find_class_file(self.layout.class_folders)):
+        if declared is None and (found := find_class_file(self.layout.class_folders, bool(self.layout.encodings))):
             log.info(f"Classes from {found}")
             declared = str(found)
         if declared is None:

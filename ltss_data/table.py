@@ -203,9 +203,10 @@ def split_cells(text: str, separator: str) -> list[str]:
         return _trimmed(next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
     if separator != " ":
         return _trimmed(text.split(separator))
-    if "." in text and (name := FILE_NAME.match(text)):  # it may hold spaces
+    cells = text.split()
+    if text.count(".") > cells[0].count(".") and (name := FILE_NAME.match(text)):  # a file name with spaces
         return [name[1].strip(), *text[name.end() :].split()]
-    return text.split()
+    return cells
 
 
 def split_rows(path: Path, lines: list[Line], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -217,7 +218,7 @@ def split_rows(path: Path, lines: list[Line], separator: str) -> Iterator[tuple[
     start = 0
     try:
         for cells in reader:
-            if reader.line_num == len(lines) and cells[-1].endswith("\n"):
+            if reader.line_num == len(lines) and "".join(cells).endswith("\n"):
                 raise csv.Error("a quote is not closed")
             if reader.line_num > start + 1:
                 cells = [cell.replace("\n", " ") for cell in cells]

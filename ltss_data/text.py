@@ -11,6 +11,8 @@ Line = tuple[int, str]  # its number in the file, and its text
 
 # Comments, Excel's note of the separator, a code fence, and the rule under a Markdown table's header.
 _NO_CONTENT = re.compile(r"\s*(#\s|##|#$|//\s|\"?sep=|```|(?=.*---)(?=.*\|)[-|:\s]+$)", re.IGNORECASE)
+_BLANK = ' \t,;|"'
+_ODD_SPACE = re.compile(r"[^\S \t\n]")
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 
 
@@ -19,8 +21,8 @@ def read_lines(path: Path) -> list[Line]:
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text, as it holds a NUL character. Save it with the UTF-8 encoding.")
-    numbered = enumerate(_INVISIBLE.sub("", text).replace("\xa0", " ").split("\n"), start=1)
-    lines = [(number, line) for number, line in numbered if line.strip(' \t,;|"') and not _NO_CONTENT.match(line)]
+    numbered = enumerate(_ODD_SPACE.sub(" ", _INVISIBLE.sub("", text)).split("\n"), start=1)
+    lines = [(number, line) for number, line in numbered if line.strip(_BLANK) and not _NO_CONTENT.match(line)]
     if lines and lines[0][1].strip() == "---":  # YAML's start of a document
         del lines[0]
     if not lines:

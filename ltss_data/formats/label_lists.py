@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +40,7 @@ _NO_LABELS = "A list of ids goes with `build-subset --from-list`."
 class Entry(NamedTuple):
     line: int
     image: str
-    labels: list[str]
+    labels: Sequence[str]
     split: str
 
 
@@ -107,15 +107,20 @@ def _label_columns(table: Table, taken: list[Column | None]) -> list[Column]:
 
 
 def _bare_entries(path: Path, lines: list[Line]) -> list[Entry]:
-    rows = [(line, cells) for line, cells in split_rows(path, lines, usual_separator(lines)) if cells]
+    # Tuples of text cost the garbage collector nothing, which tells in a list of a million lines.
+    rows = [(line, tuple(cells)) for line, cells in split_rows(path, lines, usual_separator(lines)) if cells]
+    if not rows:
+        raise InputError(f"{path}: the file is empty.")
     splits = ["train"] * len(rows)
-    width = min(len(cells) for _, cells in rows)
-    if (at := next((at for at in range(width) if _are_splits(cells[at] for _, cells in rows)), None)) is not None:
-        splits = [cells.pop(at) for _, cells in rows]
+    for at in range(len(rows[0][1])):
+        if _are_splits("".join(cells[at : at + 1]) for _, cells in rows):
+            splits = [cells[at] for _, cells in rows]
+            rows = [(line, cells[:at] + cells[at + 1 :] or ("",)) for line, cells in rows]
+            break
     if all(len(cells) == 2 and FILE_NAME.fullmatch(cells[1]) and "." not in cells[0] for _, cells in rows):
         rows = [(line, cells[::-1]) for line, cells in rows]
-    entries = [Entry(line, "".join(cells[:1]), cells[1:], split) for (line, cells), split in zip(rows, splits)]
-    if _is_title(entries[0].image, [entry.image for entry in entries[1:SAMPLE]]):
+    entries = [Entry(line, cells[0], cells[1:], split) for (line, cells), split in zip(rows, splits)]
+    if _is_title(entries[0], entries[1:SAMPLE]):
         raise line_error(
             path,
             entries[0].line,
@@ -125,14 +130,18 @@ def _bare_entries(path: Path, lines: list[Line]) -> list[Entry]:
     return entries
 
 
-def _is_title(first: str, images: list[str]) -> bool:
-    if len(images) < 2 or FILE_NAME.fullmatch(first):
+def _is_title(first: Entry, later: list[Entry]) -> bool:
+    """Or a header of unknown words."""
+    if len(later) < 2 or FILE_NAME.fullmatch(first.image):
         return False
+    if any(label in entry.labels for entry in later for label in first.labels):
+        return False
+    images = [entry.image for entry in later]
     if all(map(FILE_NAME.fullmatch, images)):
         return True
-    if " " in first and not any(" " in image for image in images):
+    if " " in first.image and not any(" " in image for image in images):
         return True
-    return not re.search(r"\d", first) and all(re.search(r"\d", image) for image in images)
+    return not re.search(r"\d", first.image) and all(re.search(r"\d", image) for image in images)
 
 
 def _are_splits(cells: Iterable[str]) -> bool:
@@ -162,7 +171,8 @@ def _refuse_other_columns(path: Path, entries: list[Entry], worded: set[str], im
         if all(re.fullmatch(r"[-+]?\d*\.\d+", cell) for cell in worded):
             raise line_error(path, line, f"'{label}' is no class number. Add a header such as 'image,label,score'.")
     width = len(entries[0].labels)
-    if width > 1 and all(len(entry.labels) == width and set(entry.labels) <= {"0", "1", "-1"} for entry in entries):
+    are_flags = all(len(entry.labels) == width > 1 and set(entry.labels) <= {"0", "1", "-1"} for entry in entries)
+    if are_flags and any(list(entry.labels) != ["0", "1"] for entry in entries):
         raise InputError(f"{path}: it has a column of 0 and 1 for each class. List each image's classes instead.")
 
 
