@@ -124,10 +124,13 @@ class Table:
         return line_error(self.path, line, problem)
 
 
-def find_table(path: Path, lines: list[Line], schema: Schema) -> Table | None:
-    """The table under the line that has the most known headings. None if no line is a header."""
+def find_table(path: Path, lines: list[Line], schema: Schema, first_row: int | None = None) -> Table | None:
+    """The table under the line that has the most known headings. None if no line is a header.
+
+    `first_row` is the position of the first line that the caller knows to be a row.
+    """
     best, best_score = None, (0, False)
-    for position, (line, text) in enumerate(lines[:SAMPLE]):
+    for position, (line, text) in enumerate(lines[:SAMPLE][:first_row]):
         above, below = lines[:position], lines[position + 1 : position + 1 + SAMPLE]
         # A line without a mark is one heading, such as "class name", before it is several.
         for separator in [mark for mark in MARKS if mark in text] or ["\t", " "]:
@@ -138,7 +141,11 @@ def find_table(path: Path, lines: list[Line], schema: Schema) -> Table | None:
                 continue
             if separator == " " and (2 * known <= len(titles) or not _are_split(below, " ")):
                 continue
-            if known == 1 and not _stands_out(above, (line, text), below, titles, separator):
+            if (
+                known == 1
+                and position + 1 != first_row
+                and not _stands_out(above, (line, text), below, titles, separator)
+            ):
                 continue
             if (score := (known, separator != " ")) > best_score:
                 best, best_score = (position, titles, separator), score

@@ -95,6 +95,7 @@ def test_tables_that_are_refused(text, cause):
         "image\na\n",
         "a,image\n",
         "My subset, version 2\n\nfile\nx/a.jpg\nimage.png\n",
+        "Subset\nid\na\nimage\n",
         ",image\n0,a\n1,image\n",
         "label,id\n0,a\n1,image\n",
         "id,picture\n0,a.jpg\n1,image.jpg\n",

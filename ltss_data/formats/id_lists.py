@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ltss_data.errors import InputError, plural, some
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, split_named, stem_of
-from ltss_data.table import Schema, Table, find_table
+from ltss_data.table import SAMPLE, Schema, Table, find_table
 from ltss_data.text import read_lines
 
 # The most telling come first.
@@ -36,7 +36,8 @@ def read_id_list(path: str | Path, known: Collection[str]) -> list[str]:
     """Sorted and distinct."""
     path = Path(path)
     lines = read_lines(path)
-    table = None if find_id(lines[0][1], known) else find_table(path, lines, _SCHEMA)
+    first_row = next((at for at, (_, text) in enumerate(lines[: SAMPLE + 1]) if find_id(text, known)), None)
+    table = find_table(path, lines, _SCHEMA, first_row)
     if table and len(table.titles) > 1:
         found = _ids_in_columns(table, known)
     else:
