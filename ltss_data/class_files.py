@@ -10,6 +10,7 @@ from ltss_data.class_lines import LABELME_VOID, rows_of_lines
 from ltss_data.class_rows import Row
 from ltss_data.classes import IGNORE, ClassTable, colour_name
 from ltss_data.errors import InputError, some
+from ltss_data.files import read_text
 from ltss_data.progress import log
 from ltss_data.table import FILE_NAME, Table, find_table
 from ltss_data.text import Line, heading, line_error, read_lines
@@ -19,7 +20,6 @@ OTHER_FILE_NAMES = (
     *("label_colours.txt", "label_class_dict.csv", "class_dict_seg.csv", "label_map.txt"),
     *("class_names.txt", "class-names.txt", "classnames.txt", "class_names.csv", "label_names.txt", "class_list.txt"),
     *("class_map.csv", "classes.tsv", "classes.names", "classes.json", "class_names.json", "id2label.json"),
-    "labels.txt",
 )
 VOID_NAMES = {"void", "ignore", "ignored", "unlabelled", "unlabeled"}
 
@@ -27,12 +27,12 @@ VOID_NAMES = {"void", "ignore", "ignored", "unlabelled", "unlabeled"}
 def find_class_file(folders: list[Path], has_classes: bool = False) -> Path | None:
     """The class file of the first folder that has one. One with colours is preferred, as it serves any mask.
 
-    Where a format `has_classes` of its own, only the usual names replace them: the labels.txt that comes with
-    COCO-Stuff is one off from its masks.
+    A labels.txt comes last. It may list images, and it does not count where the format `has_classes` of its own:
+    the one that comes with COCO-Stuff is one off from its masks.
     """
-    found = _files_named(FILE_NAMES, folders)
+    found = _files_named(FILE_NAMES, folders) or _files_named(OTHER_FILE_NAMES, folders)
     if not (found or has_classes):
-        found = [path for path in _files_named(OTHER_FILE_NAMES, folders) if not _lists_images(path)]
+        found = [path for path in _files_named(("labels.txt",), folders) if not _lists_images(path)]
     for other in found[1:]:  # one for each split
         if len(other.parts) == len(found[0].parts) and read_class_table(other) != read_class_table(found[0]):
             raise InputError(f"{found[0]} and {other} differ. Give all splits the same class ids, in one table.")
@@ -48,7 +48,7 @@ def _files_named(wanted: tuple[str, ...], folders: list[Path]) -> list[Path]:
 
 
 def _lists_images(path: Path) -> bool:
-    return path.name.lower() == "labels.txt" and bool(FILE_NAME.match(read_lines(path)[-1][1].replace(",", " ")))
+    return any(FILE_NAME.match(re.sub(r"[,;|\"]", " ", line)) for line in read_text(path).splitlines())
 
 
 def read_class_table(path: str | Path) -> ClassTable:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ltss_data.class_rows import Row, parse_row, without_totals
 from ltss_data.errors import InputError
-from ltss_data.table import NUMBER, TITLE, split_cells
+from ltss_data.table import DOCUMENT_EXTENSIONS, NUMBER, TITLE, split_cells
 from ltss_data.text import Line, line_error
 from ltss_data.totals import is_total
 
@@ -46,7 +46,6 @@ _MARKUP = {
     "a title, or a comment that lacks '# '": r"(#|//|/\*)\s*[^\W\d]|[-=_*~]{3,}$",
     "a piece of a quoted cell": r"\"[^\"]+$",
 }
-_DOCUMENTS = (".yaml", ".yml", ".xml", ".html", ".pbtxt", ".py", ".md", ".toml", ".ini", ".cfg", ".rtf")
 _FIX = "Save the classes as text with one name a line, or as a CSV headed 'value,name'."
 
 
@@ -123,7 +122,7 @@ def _are_values(path: Path, form: str, matches: dict[int, re.Match[str]], lines:
 def _listed_rows(path: Path, lines: list[Line]) -> list[Row]:
     """Names alone, whose order gives their values."""
     _refuse_markup(path, lines)
-    if path.suffix.lower() in _DOCUMENTS:
+    if path.suffix.lower() in DOCUMENT_EXTENSIONS:
         raise InputError(f"{path}: ltss reads no classes from this {path.suffix[1:].upper()} file. {_FIX}")
     if len(lines) == 1:  # side by side
         line, text = lines[0]

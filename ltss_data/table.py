@@ -12,6 +12,7 @@ from ltss_data.formats.layout import PICTURE_EXTENSIONS
 from ltss_data.text import Line, heading, line_error
 
 MARKS = ("\t", ";", "|", ",")
+DOCUMENT_EXTENSIONS = (".yaml", ".yml", ".xml", ".html", ".pbtxt", ".py", ".md", ".toml", ".ini", ".cfg", ".rtf")
 SAMPLE = 20  # how many lines may stand above a header, and how many below it show that it is one
 NUMBER = re.compile(r"[-+]?\d[\d.,\s]*([eE][-+]\d+)?")
 FILE_NAME = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, PICTURE_EXTENSIONS))}))(?=\s|$)", re.IGNORECASE)

@@ -81,6 +81,8 @@ def test_label_lists(text):
         ("Datei,Klasse\na.jpg,cat\nb.jpg,dog\n", "line 1"),
         ("a.jpg,cat,640\nb.jpg,dog,480\nc.jpg,cat,480\n", "share no value"),
         ('image,label\na,"1,200"\nb,3\n', "one label or two"),
+        ('{"image": "a", "label": 1}\n{"image": "b", "label": 2}\n', "no table"),
+        ("0 road\n1 car\n", "--classes"),
         ("a.jpg,3,0.91\nb.jpg,1,0.5\n", "no class number"),
     ],
 )
@@ -104,6 +106,10 @@ def test_tables_that_are_refused(text, cause):
 )
 def test_id_lists(text):
     assert read_id_list(str(write("ids.txt", text)), {"a", "b", "image", "0", "1"}) == ["a", "image"]
+
+
+def test_a_yaml_file_is_no_label_list():
+    assert "no table" in refusal("gini", write("data.yaml", "train: images/train\nval: images/val\nnc: many\n"))
 
 
 def test_an_id_list_of_several_splits_is_refused():

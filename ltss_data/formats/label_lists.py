@@ -15,7 +15,17 @@ from ltss_data.errors import InputError
 from ltss_data.formats.id_lists import ID_HEADINGS, SPLIT_HEADINGS
 from ltss_data.formats.label_cells import label_key, labels_by_cell
 from ltss_data.formats.layout import folder_split, image_ids, split_named, stem_of
-from ltss_data.table import FILE_NAME, SAMPLE, Column, Schema, Table, find_table, split_rows, usual_separator
+from ltss_data.table import (
+    DOCUMENT_EXTENSIONS,
+    FILE_NAME,
+    SAMPLE,
+    Column,
+    Schema,
+    Table,
+    find_table,
+    split_rows,
+    usual_separator,
+)
 from ltss_data.text import Line, heading, line_error
 from ltss_data.totals import is_total
 
@@ -45,8 +55,10 @@ class Entry(NamedTuple):
 
 
 def read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, Labelled]:
-    """By split. `trusted` says that the user named the format, so the file need not prove to be no count table."""
+    """By split. `trusted` says that the user named the format, so the file need not prove what it is."""
     table = find_table(path, lines, _SCHEMA)
+    if lines[0][1].lstrip().startswith(("{", "<")) or (not table and path.suffix.lower() in DOCUMENT_EXTENSIONS):
+        raise InputError(f"{path}: this is no table. Name a dataset's folder, or a CSV headed 'image,label'.")
     entries = _headed_entries(table) if table else _bare_entries(path, lines)
     if is_total(entries[-1].image):
         entries.pop()
@@ -68,7 +80,14 @@ def read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, L
     _refuse_other_columns(path, entries, worded, len(labelled))
     if not (table or trusted):
         _refuse_unheaded_columns(path, entries, bool(worded))
-    if not (trusted or worded or (table and "label" in table.roles)) and _may_be_counts(labelled):
+    if trusted or (table and "label" in table.roles):
+        return splits
+    if worded and _may_be_classes(entries, worded):
+        raise InputError(
+            f"{path}: its lines could be 'value class' or 'image label'. "
+            "A class file goes with --classes. For a label list, pass --format label-list."
+        )
+    if not worded and _may_be_counts(labelled):
         raise InputError(
             f"{path}: its lines could be 'class count' or 'image label'. "
             "Give it the header 'name,count' for counts, or pass --format label-list."
@@ -187,6 +206,11 @@ def _refuse_unheaded_columns(path: Path, entries: list[Entry], are_words: bool) 
             f"{path}: its {width} columns after the image share no value, so not all may be labels. "
             "Add a header such as 'image,label,note', or pass --format label-list if all are."
         )
+
+
+def _may_be_classes(entries: list[Entry], worded: set[str]) -> bool:
+    """A class file gives each number a name of its own."""
+    return len(worded) >= len(entries) > 1 and all(entry.image.rstrip(":").isdigit() for entry in entries)
 
 
 def _may_be_counts(labelled: Labelled) -> bool:
