@@ -181,6 +181,8 @@ def test_one_mask_a_class(pattern, with_photos):
         (["masks/a.png", "masks/a (1).png"], ["images/a.jpg"]),
         (["masks/bus_a.png", "masks/car_a.png"], ["images/a.jpg"]),
         (["a/masks/f3.png", "a/masks/c9.png"], ["a/images/a.png"]),
+        (["masks/a.png", "masks/old/a.png"], []),
+        (["SegmentationClass/bus/a.png", "SegmentationClass/car/a.png"], ["JPEGImages/a.jpg"]),
         (["a_bus.png", "a_car.png"], ["a.jpg"]),
     ],
 )
@@ -188,6 +190,24 @@ def test_further_masks_of_an_image(mask_paths, photo_paths):
     masks(*mask_paths)
     photos(*photo_paths)
     assert "masks of one image" in refused()
+
+
+def test_the_classes_of_one_image():
+    masks("masks/a_bus.png", "masks/a_car.png", values=(0, 1))
+    assert "masks of one image" in refused()
+
+
+def test_equal_masks_in_a_folder_beside_train_are_not_its_source():
+    masks("masks/bus/a.png", "masks/train/a.png")
+    assert "masks/bus/" in refused()
+
+
+@pytest.mark.parametrize("first", ["", "one/"])
+def test_two_exports_in_vocs_layout(first):
+    for export, stem in ((first, "a"), ("two/", "b")):
+        masks(f"{export}SegmentationClass/{stem}.png")
+        write(f"data/{export}ImageSets/Segmentation/val.txt", stem)
+    assert "several exports" in refused()
 
 
 def test_binary_masks_sorted_by_class():
@@ -205,6 +225,19 @@ def test_a_few_masks_among_many_photos_are_no_class():
     photos(*(f"{folder}/{number}.jpg" for folder in "xy" for number in range(5)))
     masks("x/3_mask.png")
     assert ids() == {"train": ["3"]} and "y/0.jpg and 4 like it" in notice()
+
+
+def test_coco_in_a_folder_that_is_named_like_masks():
+    coco_file("data/car-segmentation/result.json", {"file_name": "a.jpg"}, THINGS, SHAPES)
+    photos("car-segmentation/a.jpg")
+    assert ids() == {"train": ["a"]} and notice() == ""
+
+
+def test_sources_of_the_masks_are_harmless():
+    masks("masks/case1_000.png")
+    write("data/volumes/case1.nii.gz", "")
+    write("data/poses.txt", YOLO)
+    assert "poses.txt, volumes/case1.nii.gz" in notice()
 
 
 def test_coco_beside_masks():
@@ -239,6 +272,8 @@ def test_two_exports_in_one_folder():
     photos("first/b.jpg", "second/images/a.jpg")
     write("data/second/labels/a.txt", YOLO)
     assert "Ultralytics" in refused()
+    masks("second/images/a_mask.png")
+    assert "several exports" in refused()
     masks("second/masks/a.png")
     assert "several exports" in refused()
 
@@ -291,7 +326,7 @@ def test_what_is_linked_counts_once(path, target):
     masks("masks/train/x/a.png", "masks/val/b.png")
     photos("images/train/x/a.jpg", "images/val/b.jpg")
     link(path, target)
-    assert [len(own) for own in ids().values()] == [1, 1] and path in notice()
+    assert [len(found) for found in ids().values()] == [1, 1] and path in notice()
     assert ltss("check", "data")["errors"] == 0
 
 

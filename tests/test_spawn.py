@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
-from helpers import save, stripes, write
+from helpers import TINY_FLAGS, ltss, save, stripes, write
 from layouts import LAYOUTS, PLAIN, simple
 from ltss_data import ReadOptions, open_dataset
 from ltss_data.dataset import Split
@@ -35,3 +35,16 @@ def test_every_layout_gives_the_same_samples_in_a_fresh_process(method, tmp_path
     for split, image_id, sample in zip(splits, first_ids, samples, strict=True):
         for received, expected in zip(sample, split.sample(image_id)):
             np.testing.assert_array_equal(received, expected)
+
+
+@pytest.fixture
+def spawning():
+    usual = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
+
+
+def test_training_with_a_spawned_loader_worker(tmp_path, spawning):
+    LAYOUTS["ade20k"](tmp_path / "data")
+    assert ltss("train", "data", "--steps", 1, "--batch-size", 2, "--workers", 1, *TINY_FLAGS)["loss"] > 0

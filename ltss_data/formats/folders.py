@@ -105,8 +105,9 @@ def _refuse_masks_in_no_split(root: Path, outside: Names, splits: list[Names]) -
 
     strays = []
     for folder, names in outside.items():
-        if not (folder_of.keys() >= set(names) and all(is_copy(folder, name) for name in spread(names, 8))):
-            strays.append(folder + names[0] if len(names) == 1 and not place_of(folder).rest else folder or "./")
+        is_source = len(splits) > 1 and folder_of.keys() >= set(names)
+        if not (is_source and all(is_copy(folder, name) for name in spread(names, 8))):
+            strays.append(folder if place_of(folder).rest else folder + names[0])
     if strays:
         inside = next(iter(splits[0]))
         family = place_of(inside).family if not place_of(place_of(inside).family).split else ""

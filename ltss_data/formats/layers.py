@@ -1,14 +1,16 @@
 """Several masks for one image, each of which would be counted as an image."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 from ltss_data.errors import InputError, some
 from ltss_data.formats.layout import Files, stem_of
 from ltss_data.formats.looks import are_binary_layers, spread
+from ltss_data.formats.places import MASK_WORDS, PICTURE_WORDS
 
 _KINDS = "class|classes|inst|instances?|objects?|colou?r|vis|overlay|preview|depth|panoptic|(label|instance)(train)?ids"
 _KIND = re.compile(rf"(?<=/)({_KINDS})/|[_.-]({_KINDS}|mask)(?=$|[_.-])", re.IGNORECASE)  # in a folder or a stem
@@ -16,6 +18,7 @@ _KIND_HINTS = ("inst", "object", "colo", "vis", "overlay", "preview", "ids", "de
 _SEPARATOR = re.compile(r"[_.\- ]")
 _NUMBERED_MASK = re.compile(r"(.+[_.-](?:mask|label|seg|gt))[_.\- ]?\(?[0-9]{1,2}\)?", re.IGNORECASE)
 _CLASS_ENDING = re.compile(r"(.+?)[_.\- ]([a-z]{2,}|(?:mask|class|label|object|seg|gt)[_-]?[0-9]{1,2})", re.IGNORECASE)
+_FEW_CLASSES = 8
 _FIX = (
     "ltss does not read one mask a class or object. Merge each image's masks into one PNG of class ids. "
     'If each file is a whole mask, state the masks in an ltss.toml, as in: masks = "masks/**/*.png".'
@@ -106,9 +109,15 @@ def _named_as_layers(masks: Files, picture_stems: set[str]) -> tuple[str, str] |
     if len(path_of) < len(unpaired):  # CLASS/NAME
         for stem, path in unpaired:
             by_image[stem].append(path)
-    elif len({ending[2] for ending in endings}) < len(endings):  # NAME_CLASS, where a class recurs
+        for outer, inner in (pair for paths in by_image.values() for pair in pairwise(paths)):
+            if os.path.dirname(inner).startswith(os.path.dirname(outer) + "/"):  # as with masks/ and masks/old/
+                return outer, inner
+    else:  # NAME_CLASS
         for ending in endings:
-            by_image[ending[1]].append(path_of[ending[0]])
+            if ending[1].lower() not in MASK_WORDS and ending[1].lower() not in PICTURE_WORDS:
+                by_image[ending[1]].append(path_of[ending[0]])
+        if len(by_image) == 1 and len(endings) > _FEW_CLASSES:  # a series with a common prefix
+            return None
     shared = (paths for paths in by_image.values() if len(set(map(stem_of, paths))) > 1)
     samples = list(islice(shared, 3))
     if samples and all(are_binary_layers(paths[:4]) for paths in samples):

@@ -33,7 +33,8 @@ def audited(layout: Layout, root: Path | Tree | None, also_read: set[str]) -> La
         read = paths | also_read
         for tree in trees:
             name_left_out(tree, read, layout.reads)
-    return replace(layout, splits=layout.splits | {split: partial(replace, listings[split]) for split in listings})
+    listed = {split: partial(listings.__getitem__, split) for split in listings}
+    return replace(layout, splits=layout.splits | listed)
 
 
 def _mask_paths(listings: dict[str, Listing]) -> set[str]:

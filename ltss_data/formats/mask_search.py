@@ -18,6 +18,12 @@ def named_masks(tree: Tree) -> Names:
     return _without_illustrations(having(named, MASK_EXTENSIONS + JPEG_EXTENSIONS))
 
 
+def unless_photos(tree: Tree, candidates: Names) -> Names:
+    """Nothing, if they are photos that merely lie under a name such as car-segmentation/."""
+    sampled = spread(list(candidates), _SAMPLED_FOLDERS)
+    return {} if all("photo" in looks_in(tree, folder, candidates[folder]) for folder in sampled) else candidates
+
+
 def find_masks(tree: Tree, trusted: bool) -> Names:
     """Those in folders named for masks, or else those with a mask's suffix, or else all that are not photos.
 

@@ -15,14 +15,14 @@ from ltss_data.formats.class_folders import are_class_folders, class_folders, cl
 from ltss_data.formats.folders import folder_layout
 from ltss_data.formats.known import KNOWN, encodings_of, known_layout
 from ltss_data.formats.label_lists import Labelled
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, Layout
+from ltss_data.formats.layout import MASK_EXTENSIONS, PICTURE_EXTENSIONS, Layout
 from ltss_data.formats.left_out import audited, name_left_out
-from ltss_data.formats.mask_search import find_masks, named_masks
+from ltss_data.formats.mask_search import find_masks, masks_beside_pictures, named_masks, unless_photos
 from ltss_data.formats.names import having
 from ltss_data.formats.places import survey
 from ltss_data.formats.stated_paths import stated_layout
 from ltss_data.formats.unsupported import ARCHIVES, Found, Unsupported, find_unsupported, refuse_other_exports
-from ltss_data.formats.voc import voc_augmented_layout, voc_like_layout
+from ltss_data.formats.voc import refuse_unread_lists, voc_augmented_layout, voc_like_layout
 from ltss_data.masks.read import MaskFile
 from ltss_data.tree import Tree
 
@@ -73,7 +73,8 @@ def _recognise(root: Path, format: str | None, also_read: set[str]) -> Layout | 
     if format == "class-folders" and class_paths(tree):
         return class_folders(tree, also_read)
     documents = coco.find_coco_files(root, having(tree.files, (".json",))) if format in (None, *coco.FORMATS) else []
-    if documents and (format or not named_masks(tree) or any("panoptic" in path.name for path in documents)):
+    is_panoptic = any("panoptic" in path.name for path in documents)
+    if documents and (format or is_panoptic or not unless_photos(tree, named_masks(tree))):
         return _coco_layout(tree, documents, format, also_read)
     if format and format != "folders" and format.partition(":")[0] not in KNOWN:
         raise InputError(f"{root} is not laid out as --format {format} expects. Leave the flag out, or check the path.")
@@ -89,6 +90,7 @@ def _recognise(root: Path, format: str | None, also_read: set[str]) -> Layout | 
         for path in documents:
             folder = path.relative_to(root).as_posix().removesuffix(path.name)
             annotations.append(Found(_COCO_BESIDE_MASKS, folder, [path.name]))
+        refuse_unread_lists(tree)
         layout = folder_layout(tree, masks, annotations, _reader(format))
         return _audited(_with_format(layout, format), tree, also_read)
     if annotations:
@@ -118,10 +120,15 @@ def _fixed_layout(root: Path, format: str | None) -> Layout | None:
 
 def _coco_layout(tree: Tree, documents: list[Path], format: str | None, also_read: set[str]) -> Layout:
     layout = coco.coco_layout(tree.root, documents, format)
+    masks = {}
+    if layout.format != "coco-panoptic":
+        beside = masks_beside_pictures(tree, having(tree.files, MASK_EXTENSIONS))
+        masks = unless_photos(tree, named_masks(tree)) | unless_photos(tree, beside)
     if not format:
-        refuse_other_exports(tree, documents)
+        refuse_other_exports(tree, documents, masks)
+    unread = {f"{tree.root}/{folder}{name}" for folder, names in masks.items() for name in names}
     read = also_read | set(map(str, documents))
-    name_left_out(tree, read, lambda path: path.lower().endswith(PICTURE_EXTENSIONS))
+    name_left_out(tree, read, lambda path: path.lower().endswith(PICTURE_EXTENSIONS) and path not in unread)
     return layout
 
 

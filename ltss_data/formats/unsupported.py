@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ltss_data.errors import InputError
-from ltss_data.formats.layout import PICTURE_EXTENSIONS
+from ltss_data.formats.layout import PICTURE_EXTENSIONS, stem_of
 from ltss_data.formats.looks import spread
-from ltss_data.formats.names import lacking
+from ltss_data.formats.names import Names, lacking
 from ltss_data.formats.places import place_of
 from ltss_data.tree import Tree, folders_along
 
@@ -28,7 +28,9 @@ class Unsupported(NamedTuple):
     holds_masks: bool = True  # whether it may add to masks that lie beside it
 
 
-ARCHIVES = Unsupported("archives", (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar"), "", "Unpack them.", False, False)
+ARCHIVES = Unsupported(
+    "archives", (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar"), fix="Unpack them.", holds_masks=False
+)
 UNSUPPORTED = (
     Unsupported(
         "Ultralytics (YOLO) labels", (".txt",), r"\A\s*[0-9]+([ \t]+-?[01]\.[0-9e-]+|[ \t]+[01]\b){4}", per_image=True
@@ -98,8 +100,8 @@ def _formats_of(root: Path, folder: str, names: list[str], extension: str) -> li
         head = _head(root / folder / name) if formats[0].mark else ""
         if format := next((format for format in formats if re.search(format.mark, head)), None):
             matching[format].append(name)
-    # A small folder was read whole. In a large one, the sample stands for all.
-    return [Found(format, folder, own if samples == names else own + names) for format, own in matching.items()]
+    unsampled = [name for name in names if name not in samples]  # they are taken to be like the sample
+    return [Found(format, folder, seen + unsampled) for format, seen in matching.items()]
 
 
 def _head(path: Path) -> str:
@@ -110,18 +112,24 @@ def _head(path: Path) -> str:
 
 
 def refuse_further_annotations(
-    root: Path, found: list[Found], mask_folders: Collection[str], unmasked: dict[str, list[str]], stems: set[str]
+    root: Path, found: list[Found], mask_folders: Collection[str], unmasked: Names, stems: set[str]
 ) -> None:
     """Annotations beside masks are harmless if they are of the same images, whose `stems` are given.
 
     `unmasked` has the pictures without a mask, by folder.
     """
+    if not found:
+        return
     leading_to_masks = {above for folder in mask_folders for above in folders_along(folder)}
+    masked = stems | {stem.rpartition("_")[0] for stem in stems}  # slices are named after their volume
+    unmasked_stems = {stem_of(name) for names in unmasked.values() for name in names}
     for format, folder, names in found:
         if not format.holds_masks:
             continue
-        if format.per_image:
-            names = [name for name in names if _is_further(name, stems)]
+        if names[0].lower().endswith(".txt"):  # rows of numbers may be anything, unless they are named for a picture
+            names = [name for name in names if name.rpartition(".")[0] in unmasked_stems]
+        elif format.per_image:
+            names = [name for name in names if not _starts_with_stem(name, masked)]
         else:
             branch = next((above for above in folders_along(folder) if above not in leading_to_masks), None)
             if not (branch and any(other.startswith(branch) for other in unmasked)):  # else an export of its own
@@ -131,19 +139,29 @@ def refuse_further_annotations(
             raise Found(format, folder, names).error(root, further)
 
 
-def refuse_other_exports(tree: Tree, documents: list[Path]) -> None:
+def several_exports_error(root: Path, other: Path) -> InputError:
+    return InputError(f"{root}: ltss does not read several exports in one folder, and {other} is of another. Name one.")
+
+
+def refuse_other_exports(tree: Tree, documents: list[Path], mask_names: Names) -> None:
     """Beside COCO files that each have a folder to themselves, annotations in another folder are another export."""
     paths = [path.relative_to(tree.root).parts for path in documents]
     if any(len(parts) == 1 or place_of(parts[0] + "/").role for parts in paths):
         return
     exports = {parts[0] for parts in paths}
+
+    def is_elsewhere(folder: str) -> bool:
+        top = folder.partition("/")[0]
+        return bool(top) and top not in exports and not place_of(top + "/").role
+
+    if folder := next(filter(is_elsewhere, mask_names), None):
+        raise several_exports_error(tree.root, tree.root / folder / mask_names[folder][0])
     for found in find_unsupported(tree):
-        top = found.folder.partition("/")[0]
-        if found.format.holds_masks and top and top not in exports and not place_of(top + "/").role:
+        if found.format.holds_masks and is_elsewhere(found.folder):
             raise found.error(tree.root, "To measure only the COCO files beside them, pass --format coco-json.")
 
 
-def _names_any(path: Path, pictures: dict[str, list[str]]) -> bool:
+def _names_any(path: Path, pictures: Names) -> bool:
     """Whether an annotation file names one of a few of the pictures. A contest's sample submission annotates none."""
     samples = spread([name for names in pictures.values() for name in names], 4)
     if not samples or "submission" in path.name or path.suffix.lower() not in (".json", ".xml", ".csv"):
@@ -152,6 +170,5 @@ def _names_any(path: Path, pictures: dict[str, list[str]]) -> bool:
     return any(re.search(rb"%b(?<![\w-]%b)" % (name, name), text) for name in escaped)
 
 
-def _is_further(name: str, stems: set[str]) -> bool:
-    cuts = (match.start() for match in re.finditer(r"[._-]", name))
-    return not any(name[:cut] in stems for cut in cuts) and not name.startswith(("classes.", "labels.", "meta."))
+def _starts_with_stem(name: str, stems: set[str]) -> bool:
+    return any(name[: separator.start()] in stems for separator in re.finditer(r"[._-]", name))

@@ -4,9 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ltss_data.errors import InputError
-from ltss_data.formats.globs import Form, reached_by
+from ltss_data.formats.globs import Form, find_files, reached_by
 from ltss_data.formats.known import VOC_FORM, encodings_of
-from ltss_data.formats.layout import Layout, Listing, folder_split, words
+from ltss_data.formats.layers import refuse_layers
+from ltss_data.formats.layout import Layout, Listing, folder_split, split_named, words
+from ltss_data.formats.places import place_of
+from ltss_data.formats.unsupported import several_exports_error
+from ltss_data.tree import Tree
 
 _SBD_FORM = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""})
 
@@ -14,12 +18,25 @@ _SBD_FORM = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""})
 def voc_like_layout(root: Path) -> Layout | None:
     if not (root / "SegmentationClass").is_dir():
         return None
-    form = Form("SegmentationClass/**/*.png", ("JPEGImages/**/*.*",), {"train": ""})
+    form = Form("SegmentationClass/**/*.*", ("JPEGImages/**/*.*",), {"train": ""})
+    if other := next(root.glob("*/SegmentationClass"), None):
+        raise several_exports_error(root, other)
+    if any(root.glob("SegmentationClass/*/")):
+        refuse_layers(root, find_files(root, form.masks), find_files(root, form.pictures[0]))
     if lists := _split_lists(root):
         form = replace(form, splits=lists, lists=VOC_FORM.lists)
     splits = form.find_splits(root)
     reads = reached_by(root, form.besides_masks())
     return Layout("folders", splits, class_folders=[root], reads=reads) if splits else None
+
+
+def refuse_unread_lists(tree: Tree) -> None:
+    """Exports in VOC's layout, side by side, would pass for plain folders and lose their splits."""
+    for folder, names in tree.files.items():
+        if folder.endswith("ImageSets/Segmentation/") and not place_of(folder).split:
+            export = tree.root / folder.removesuffix("ImageSets/Segmentation/")
+            if (export / "SegmentationClass").is_dir() and any(map(split_named, names)):
+                raise several_exports_error(tree.root, export)
 
 
 def _split_lists(root: Path) -> dict[str, str]:

@@ -36,14 +36,3 @@ def describe_blends(source: MaskFile) -> str:
     if len(blends) < max(MIN_BLENDS, solid.sum()):
         return ""
     return f" ({some(map(colour_name, blends) if coloured else blends)})"
-
-
-def looks_like_photo(path: str) -> bool:
-    """In a photo most pixels differ from their neighbour, and there are many values."""
-    try:
-        mask = MaskFile(path).read()
-        values = len(mask.histogram()[0])
-    except UnreadableError as error:
-        return "photo" in str(error)
-    pixels = mask.pixels.reshape(*mask.pixels.shape[:2], -1)
-    return values > 64 and (pixels[:, 1:] != pixels[:, :-1]).any(axis=2).mean() > 0.15
