@@ -4,19 +4,24 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import combinations
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError, some
+from ltss_data.identity import Identity, find_copies, identify
 from ltss_data.manifest import Subset
 from ltss_data.mask_dataset import MaskDataset
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.read import open_image
+from ltss_data.masks.pillow import open_image
 from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.parallel import map_chunks
-from ltss_data.pictures import ORIENTATION, PictureFile, SizeError
+from ltss_data.pictures import PictureFile, SizeError, as_picture
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 # kind → whether it is an error, and the fix
 KINDS = {
@@ -28,6 +33,10 @@ KINDS = {
     "size mismatch": (True, "Export the mask at the image's size."),
     "value outside the class table": (True, "Add it to the class table, pass --ignore VALUE, or correct the mask."),
     "identical images in two splits": (True, "Remove one of them: the score would count an image that was trained on."),
+    "the same photo in two splits": (
+        True,
+        "Remove one of them, or split again with `ltss split`, which keeps them together.",
+    ),
     "EXIF rotation": (False, "Check that the mask lies on the image as it is read here, or save the image upright."),
     "mask with no class": (False, "Label it or remove it. It trains, but teaches only 'no object'."),
     "class missing from train": (False, "Add images of it, or drop it with --ignore NAME. It cannot be learnt."),
@@ -56,7 +65,8 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
     dataset = as_dataset(dataset)
     findings: list[Finding] = []
     copies: dict[bytes, list[tuple[str, str]]] = defaultdict(list)  # pixels → split and path
-    for name in splits or dataset.split_names:
+    identities: dict[str, list[Identity]] = {}
+    for name in [splits] if isinstance(splits, str) else splits or dataset.split_names:
         dataset.require_split(name)
         split = _read_leniently(dataset, name, findings)
         if split is None:
@@ -65,6 +75,8 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
             findings += _check_classes(split, name)
         if split.listing:
             findings += _check_pictures(split, name, copies, whole=not isinstance(dataset, Subset), workers=workers)
+            with suppress(InputError):  # it is a finding of the pictures
+                identities[name] = identify(dataset, split)
     if isinstance(dataset, MaskDataset) and any(finding.kind == "image without mask" for finding in findings):
         paired = _paired_pictures(dataset)  # splits may share a folder
         findings = [own for own in findings if own.kind != "image without mask" or own.file not in paired]
@@ -74,9 +86,18 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
             Finding("identical images in two splits", twin, f"in {own}, and in {split_name} as {path}")
             for own, twin in twins
         ]
+    identical = {finding.file for finding in findings if finding.kind == "identical images in two splits"}
+    findings += [finding for finding in _check_copies(identities) if finding.file not in identical]
     if "val" not in dataset.split_names:
         findings.append(Finding("no val split", str(dataset.path), "a model could not be scored"))
     return sorted(dict.fromkeys(findings), key=lambda finding: list(KINDS).index(finding.kind))
+
+
+def _check_copies(identities: dict[str, list[Identity]]) -> Iterator[Finding]:
+    for (first, in_first), (second, in_second) in combinations(identities.items(), 2):
+        for row, other in find_copies(in_second, in_first):
+            cause = f"in {second}, and saved again in {first} as {in_first[other].path}"
+            yield Finding("the same photo in two splits", in_second[row].path, cause)
 
 
 def _paired_pictures(dataset: MaskDataset) -> set[str]:
@@ -141,7 +162,9 @@ def _check_pictures(
     def inspect(chunk: Sequence[str]) -> list[tuple[str, bytes | None, list[Finding]]]:
         return [(pictures[key].path, *_inspect(pictures[key], sizes.get(key))) for key in chunk]
 
-    for results in map_chunks(inspect, [key for key in ids if key in pictures], f"Checking {name} images", workers):
+    for results in map_chunks(
+        inspect, [key for key in ids if key in pictures], f"Checking {name} images", split.workers(workers)
+    ):
         for path, digest, found in results:
             yield from found
             if digest:
@@ -157,18 +180,16 @@ def _inspect(picture: PictureFile, mask_size: tuple[int, int] | None) -> tuple[b
         except SizeError as error:
             findings.append(Finding("size mismatch", picture.path, str(error)))
             pixels = picture.read()
-        with open_image(picture.data()) as stored:
-            if (orientation := stored.getexif().get(ORIENTATION, 1)) in range(2, 9):
-                read_as = (
-                    "as stored, which alone fits its mask"
-                    if orientation > 4 and stored.size == pixels.size and stored.width != stored.height
-                    else "turned upright"
-                )
-                findings.append(
-                    Finding(
-                        "EXIF rotation", picture.path, f"its orientation tag is {orientation}; it is read {read_as}"
-                    )
-                )
+        if turn := picture.exif_turn():
+            findings.append(Finding("EXIF rotation", picture.path, _describe_turn(picture, turn[0], pixels)))
     except UnreadableError as error:
         return None, [Finding("unreadable image", picture.path, str(error))]
     return hashlib.sha256(f"{pixels.size}".encode() + pixels.tobytes()).digest(), findings
+
+
+def _describe_turn(picture: PictureFile, orientation: int, as_read: "Image.Image") -> str:
+    with open_image(picture.data()) as stored:
+        is_as_stored = stored.size == as_read.size and as_picture(stored).tobytes() == as_read.tobytes()
+    return f"its orientation tag is {orientation}; it is read " + (
+        "as stored, like its mask" if is_as_stored else "turned upright"
+    )

@@ -16,10 +16,19 @@ from ltss_data.legend import Legend
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.measures import Distribution, Level
 from ltss_data.options import ReadOptions
-from ltss_data.pictures import PictureFile
+from ltss_data.parallel import available_cores
+from ltss_data.pictures import PictureFile, Scaling
 
 if TYPE_CHECKING:
     from PIL import Image
+
+
+PIXELS_AT_ONCE = 800_000_000  # in all processes; each takes about ten bytes while it is worked on
+
+
+def workers_for(pixels: int, wanted: int | None = None) -> int:
+    """As many as fit in memory with an image of this size each."""
+    return min(wanted or available_cores(), max(1, PIXELS_AT_ONCE // max(1, pixels)))
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Split:
     listing: Listing | None = None  # None for labels without masks
     legend: Legend | None = None
     instances: "Instances | None" = None
+    scaling: Scaling = "own"  # of pictures that are deeper than 8 bits
 
     @property
     def ids(self) -> list[str]:
@@ -42,6 +52,10 @@ class Split:
     def select(self, ids: list[str]) -> "Split":
         return replace(self, counts=self.counts.select(ids))
 
+    def workers(self, wanted: int | None = None) -> int:
+        sizes = self.counts.sizes
+        return workers_for(0 if sizes is None else int(sizes.prod(axis=1).max(initial=0)), wanted)
+
     def distribution(self) -> Distribution:
         distribution = self.counts.distribution()
         if self.instances is None:
@@ -53,6 +67,8 @@ class Split:
 
     def require_masks(self) -> tuple[Listing, Legend]:
         if self.listing is None or self.legend is None:
+            if self.instances:
+                raise InputError(f"{self.origin} has boxes but no outlines. Export it with polygons or RLE.")
             raise InputError(f"{self.origin} has labels but no masks. Pass --dataset with the folder of the masks.")
         return self.listing, self.legend
 
@@ -76,7 +92,7 @@ class Split:
         """The RGB picture and its label map."""
         labels = self.label_map(image_id)
         try:
-            return self.pictures[image_id].read((labels.shape[0], labels.shape[1])), labels
+            return self.pictures[image_id].read((labels.shape[0], labels.shape[1]), self.scaling), labels
         except UnreadableError as error:
             path = self.pictures[image_id].path
             raise InputError(f"{path}: {error}. Replace it; `ltss check` lists every such file.") from error
@@ -86,6 +102,15 @@ class Split:
 class Instances:
     classes: np.ndarray  # the train ids that the instance level counts over
     of_image: dict[str, list[int]]  # the train id of each annotation
+
+    @classmethod
+    def of(cls, classes: ClassTable, counted: np.ndarray, values: dict[str, list[int]]) -> "Instances":
+        """From stored values: those that the level counts over, and each image's."""
+
+        def train_ids(stored: list[int]) -> list[int]:
+            return [train_id for value in stored if (train_id := classes.numbers.get(value, -1)) >= 0]
+
+        return cls(np.unique(train_ids(counted.tolist())), {name: train_ids(stored) for name, stored in values.items()})
 
 
 class Dataset(ABC):
@@ -128,12 +153,6 @@ class Dataset(ABC):
 
     def distribution(self, split: str | None = None) -> Distribution:
         return self.split(split).distribution()
-
-    def refuse_output(self, path: Path) -> None:
-        if path.resolve().is_relative_to(self.base.path.resolve()):
-            raise InputError(
-                f"{path} is inside the dataset {self.base.path}, which ltss never writes to. Choose another place."
-            )
 
     @abstractmethod
     def _read_split(self, name: str) -> Split: ...

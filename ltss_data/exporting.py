@@ -10,17 +10,20 @@ import numpy as np
 
 from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError, unknown
+from ltss_data.extent import folders_of
 from ltss_data.figures.overlays import save_labels, void_value
-from ltss_data.files import atomic, require_new, write_csv, write_json, write_text
+from ltss_data.files import write_csv, write_json, write_text
 from ltss_data.formats.layout import JPEG_EXTENSIONS, folder_split
 from ltss_data.frequencies import class_repeat_factors, queries_per_class, tail_threshold
 from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.pillow import open_image
 from ltss_data.masks.raster import Raster
-from ltss_data.masks.read import open_image, read_bytes
+from ltss_data.masks.read import read_bytes
 from ltss_data.measures import frequency_groups, group_names
 from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.outputs import open_output, require_new
 from ltss_data.parallel import map_chunks
-from ltss_data.pictures import ORIENTATION, PictureFile, _deep_raster, value_range
+from ltss_data.pictures import ORIENTATION, PictureFile, deep_raster, value_range
 
 
 def _write_lines(out: Path, lines: list[str]) -> None:
@@ -117,7 +120,7 @@ def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tu
         source, stem = split.pictures[image_id], stems[image_id]
         picture, labels = split.sample(image_id)
         save_labels(masks / f"{stem}.png", labels, len(split.classes))
-        raster = _deep_raster(source)
+        raster = deep_raster(source)
         if raster and source.exif_turn():
             name = f"{stem}.tif"
             _save_turned(images / name, raster, source, (picture.height, picture.width))
@@ -130,7 +133,7 @@ def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tu
         return name, f"{stem}.png"
 
     description = f"Exporting to {images.parent.name}/{images.name}"
-    chunks = map_chunks(lambda chunk: list(map(write, chunk)), split.ids, description)
+    chunks = map_chunks(lambda chunk: list(map(write, chunk)), split.ids, description, split.workers())
     return [pair for chunk in chunks for pair in chunk]
 
 
@@ -182,7 +185,6 @@ def export(dataset: DatasetLike, format: str, out: str | Path, split: str | None
     """Lists and tables are of one split. Folders hold every split."""
     dataset, out = as_dataset(dataset), Path(out)
     write, _ = EXPORTS[export_format(format)]
-    dataset.refuse_output(out)
     require_new(out)
-    with atomic(out) as temporary:
+    with open_output(out, folders_of(dataset)) as temporary:
         write(dataset, split or dataset.main_split, temporary)

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,26 +27,55 @@ def stamp(path: str) -> int:
     return hash((status.st_size, status.st_mtime_ns, changed, status.st_ino))
 
 
+class WriteError(InputError):
+    """A file could not be written, as on a full disk."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: could not be written ({self.cause})."
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a temporary path for a file or a new folder, which takes the place of `path` once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    """Yields a temporary path for a file or a new folder, which takes the place of `path` once it is complete.
+
+    This is for ltss's own files. Whatever the user names goes through `outputs.open_output`.
+    """
+    target = Path(os.path.abspath(path))
+    fills_folder = target.is_dir()  # it may be the working folder or a mount point, so it must stay where it is
+    temporary = (target if fills_folder else target.parent) / f".{secrets.token_hex(6)}{target.suffix}"
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         if temporary.is_file():
             with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-        temporary.replace(path)
+        if fills_folder and temporary.is_file():
+            raise WriteError(path, "it is a folder, and this output is one file")
+        if fills_folder:
+            for entry in list(temporary.iterdir()):
+                entry.rename(target / entry.name)
+        else:
+            temporary.replace(target)
+    except WriteError as error:  # it names a temporary file
+        raise WriteError(path, error.cause) from error
     except OSError as error:
-        raise InputError(f"{path}: could not be written ({error.strerror or error}). It is as it was.") from error
+        raise WriteError(path, error.strerror or str(error)) from error
     finally:
-        shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
 
 
-def require_new(path: Path, fix: str = "Choose another --out.") -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists already, and is not overwritten. {fix}")
+def append(path: Path, data: bytes) -> None:
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise WriteError(path, error.strerror or str(error)) from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,14 +1,19 @@
 """Datasets without masks."""
 
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from ltss_data.classes import ClassTable
-from ltss_data.dataset import Dataset, Split
+from ltss_data.counts import ClassCounts
+from ltss_data.dataset import Dataset, Instances, Split
 from ltss_data.errors import InputError
 from ltss_data.formats.label_lists import Labelled, count_labels, found_classes
-from ltss_data.formats.layout import SPLITS
+from ltss_data.formats.layout import SPLITS, Layout
 from ltss_data.measures import Distribution
 from ltss_data.options import ReadOptions
+from ltss_data.progress import log
 
 
 class LabelDataset(Dataset):
@@ -25,6 +30,27 @@ class LabelDataset(Dataset):
         return Split(
             str(self.path), classes, count_labels(self.path, self.labelled[name], classes, self.declared.names)
         )
+
+
+class BoxDataset(Dataset):
+    """A detection export, which says what each image holds and not which pixels."""
+
+    def __init__(self, path: Path, options: ReadOptions, layout: Layout, classes: ClassTable | None) -> None:
+        super().__init__(path, options, layout.format, [split for split in SPLITS if split in layout.splits])
+        declared = layout.adopting(classes, "The class table") if classes else layout.encodings["declared"]
+        self.layout = layout
+        self.classes = declared.ignoring(map(layout.stored_value, [*options.ignored, *layout.ignore]))
+        log.warning(f"{path} has boxes but no outlines, so it has no pixel level and cannot be trained on.")
+
+    def _read_split(self, name: str) -> Split:
+        values, counted = self.layout.splits[name]().instances, self.layout.instance_values
+        assert values is not None and counted is not None
+        instances, ids = Instances.of(self.classes, counted, values), sorted(values)
+        background = [label for label, title in enumerate(self.classes.names[:1]) if title == "background"]
+        labels = [[*background, *instances.of_image[image_id]] for image_id in ids]
+        rows = np.repeat(np.arange(len(ids)), list(map(len, labels)))
+        counts = ClassCounts.from_entries(ids, self.classes.names, rows, np.fromiter(chain(*labels), int))
+        return Split(f"{self.path} ({name})", self.classes, counts, instances=instances)
 
 
 class ScannedTable(Dataset):

@@ -14,6 +14,7 @@ from ltss_data.errors import InputError, bullets, plural, some
 from ltss_data.files import Stored, read_json, require_version, write_json
 from ltss_data.formats.layout import SPLITS
 from ltss_data.options import ReadOptions
+from ltss_data.outputs import open_output
 from ltss_data.progress import log
 
 FORMAT_VERSION = 1
@@ -91,14 +92,17 @@ def portable_options(options: ReadOptions) -> ReadOptions:
     )
 
 
-def write_manifest(path: Path, manifest: Manifest) -> None:
-    location = manifest.source.location
+def write_manifest(path: str | Path, manifest: Manifest, force: bool = False) -> None:
+    """`force` replaces a file that is there."""
+    path, location = Path(path), manifest.source.location
     source = replace(manifest.source, location=location and relative_location(Path(location), path.parent))
-    write_json(path, replace(manifest, source=source))
+    with open_output(path, [Path(location)] if location else [], force) as temporary:
+        write_json(temporary, replace(manifest, source=source))
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: str | Path) -> Manifest:
     """Its source's location comes back absolute."""
+    path = Path(path)
     require_version(path, read_json(path, Stored).format_version, FORMAT_VERSION)
     manifest = read_json(path, Manifest)
     for name, ids in manifest.lists.items():

@@ -161,12 +161,7 @@ class MaskDataset(Dataset):
         )
         instances = None
         if listing.instances is not None and self.layout.instance_values is not None:
-
-            def kept_ids(values: Iterable[int]) -> list[int]:
-                return [train_id for value in values if (train_id := classes.numbers.get(value, -1)) >= 0]
-
-            of_image = {image_id: kept_ids(values) for image_id, values in listing.instances.items()}
-            instances = Instances(np.unique(kept_ids(self.layout.instance_values.tolist())), of_image)
+            instances = Instances.of(classes, self.layout.instance_values, listing.instances)
         return Split(f"{self.path} ({split})", classes, counts, listing, legend, instances)
 
     def _read_split(self, name: str) -> Split:

@@ -13,7 +13,7 @@ from ltss_data.formats.known import KNOWN, encodings_of
 from ltss_data.formats.label_lists import read_label_list
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Layout
 from ltss_data.formats.recognise import find_layout, require_format
-from ltss_data.label_datasets import CountTable, LabelDataset, ScannedTable
+from ltss_data.label_datasets import BoxDataset, CountTable, LabelDataset, ScannedTable
 from ltss_data.manifest import Subset, read_manifest
 from ltss_data.mask_dataset import MaskDataset
 from ltss_data.options import ReadOptions
@@ -54,12 +54,10 @@ def open_dataset(
     if path.is_file() and path.suffix.lower() not in (".json", ".toml"):
         return _open_table(path, options)
 
-    if workspace.root.resolve().is_relative_to(path.resolve()):
-        raise InputError(
-            f"The workspace {workspace.root} would lie inside the dataset {path}, which ltss never writes to. "
-            "Run from another folder, or set LTSS_WORKSPACE."
-        )
+    workspace.require_outside(path)
     found = find_layout(path, options.format, options.classes)
+    if isinstance(found, Layout) and found.only_boxes:
+        return BoxDataset(path, options, found, _declared_classes(options))
     if isinstance(found, Layout):
         return MaskDataset(path, options, found, workspace, workers)
     return LabelDataset(path, options, "class-folders", found, _declared_classes(options))

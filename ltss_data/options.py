@@ -1,8 +1,11 @@
 """How a dataset is to be read."""
 
-from typing import Literal
+import os
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from ltss_data.classes import ClassTable
 
@@ -14,6 +17,15 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     palette: Literal["index", "colour"] | None = None  # what holds the label in palette masks
     snap: bool = False  # a stray value becomes the nearest class
     skip_bad: bool = False  # unreadable masks are left out
+
+    def __post_init__(self) -> None:
+        """Python callers may give a Path, and numbers, RGB triples or a single value to ignore."""
+        if isinstance(self.classes, os.PathLike | str):
+            force_setattr(self, "classes", os.path.abspath(os.path.expanduser(self.classes)))
+        given: Any = () if self.ignore is None else self.ignore
+        values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        texts = (",".join(map(str, value)) if isinstance(value, tuple | list) else str(value) for value in values)
+        force_setattr(self, "ignore", tuple(texts))
 
     @property
     def ignored(self) -> list[str]:

@@ -98,7 +98,7 @@ def value_range(pictures: Sequence[PictureFile]) -> tuple[float, float] | None:
     has_8_bit, samples = False, 0
     for picture in random.Random(0).sample(list(pictures), min(len(pictures), MAX_HEADERS)):
         with suppress(OSError, UnreadableError):  # whoever reads the picture reports it
-            raster = _deep_raster(picture)
+            raster = deep_raster(picture)
             if raster is None:
                 has_8_bit = True
             elif extremes := extremes_of(raster):
@@ -117,7 +117,7 @@ def value_range(pictures: Sequence[PictureFile]) -> tuple[float, float] | None:
     return low, high
 
 
-def _deep_raster(picture: PictureFile) -> Raster | None:
+def deep_raster(picture: PictureFile) -> Raster | None:
     """None for an 8-bit picture, of which only the header is read."""
     with open(picture.path, "rb") as file:
         decode = _exact_decoder(file)

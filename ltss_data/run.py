@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,25 @@ import msgspec
 
 from ltss_data.classes import ClassTable
 from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Dataset
+from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError
-from ltss_data.files import Stored, atomic, read_json, require_new, require_version, write_json
+from ltss_data.extent import folders_of
+from ltss_data.files import Stored, read_json, require_version, write_json
+from ltss_data.identity import Identity, write_identities
 from ltss_data.manifest import Subset, portable_options, read_manifest, relative_location, write_manifest
 from ltss_data.mask_dataset import MaskDataset
 from ltss_data.opening import is_manifest, open_dataset
 from ltss_data.options import ReadOptions
+from ltss_data.outputs import open_output
 from ltss_data.parquet import read_counts, write_counts
+from ltss_data.pictures import Scaling
 from ltss_data.progress import log
 from ltss_data.workspace import Workspace, slug
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+CALIBRATION_VERSION = 1
 RECORD_FILE = "run.json"
+PICTURES_FILE = "pictures.parquet"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 # The settings that may change when a run is resumed.
 RESUMABLE = ("device", "precision", "micro_batch", "workers", "eval_every", "save_every", "log_every")
@@ -42,6 +48,7 @@ class RunRecord(Stored):
     settings: dict[str, Any]
     data: TrainingData
     classes: ClassTable
+    scaling: Scaling = "type"  # of deep pictures; format version 1 has none, and went by their type
 
 
 class Calibration(Stored):
@@ -66,17 +73,20 @@ class Run:
         return cls(Path(folder), read_json(path, RunRecord))
 
     @classmethod
-    def create(cls, folder: Path, dataset: Dataset, split: str, settings: dict[str, Any]) -> "Run":
-        require_new(folder, "Choose another --out, or continue it with --resume.")
+    def create(
+        cls, folder: Path, dataset: Dataset, name: str, split: Split, settings: dict[str, Any], seen: list[Identity]
+    ) -> "Run":
+        """`split` is the one of that name as the run reads it, and `seen` all that the run will have learnt from."""
         base = dataset.base
         locations = [location for location in (relative_location(base.path, folder), str(base.path)) if location]
-        data = TrainingData(locations, portable_options(base.options), split, isinstance(dataset, Subset))
-        record = RunRecord(FORMAT_VERSION, settings, data, dataset.split(split).classes)
-        with atomic(folder) as temporary:
-            write_json(temporary / RECORD_FILE, record)
-            write_counts(temporary / "counts.parquet", dataset.split(split).counts)
+        data = TrainingData(locations, portable_options(base.options), name, isinstance(dataset, Subset))
+        record = RunRecord(FORMAT_VERSION, settings, data, split.classes, split.scaling)
+        with open_output(folder, folders_of(dataset)) as temporary:
+            write_counts(temporary / "counts.parquet", split.counts)
+            write_identities(temporary / PICTURES_FILE, seen)
             if isinstance(dataset, Subset):
                 write_manifest(temporary / "manifest.json", dataset.manifest)
+            write_json(temporary / RECORD_FILE, record)
         return cls(folder, record)
 
     @classmethod
@@ -85,7 +95,12 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return (self.folder / "last.safetensors").exists() and not (self.folder / CHECKPOINT_FILE).exists()
+        has_last_step = self.progress().get("step") == self.record.settings["steps"]
+        return (
+            has_last_step
+            and (self.folder / "last.safetensors").exists()
+            and not (self.folder / CHECKPOINT_FILE).exists()
+        )
 
     @cached_property
     def counts(self) -> ClassCounts:
@@ -97,18 +112,24 @@ class Run:
         places = [Path(os.path.normpath(self.folder.resolve() / location)) for location in self.record.data.locations]
         return next((place for place in places if place.exists()), places[-1])
 
+    def data_folders(self, workspace: Workspace | None = None) -> list[Path]:
+        """Where its dataset lies, so that no output goes there."""
+        with suppress(InputError):
+            return folders_of(self.dataset(workspace=workspace))
+        return [self.dataset_place]
+
     def dataset(
         self,
-        copy: Path | None = None,
+        copy: str | Path | None = None,
         options: ReadOptions | None = None,
         workspace: Workspace | None = None,
         workers: int | None = None,
     ) -> Dataset:
         """The data that it was trained on, or `copy`: another copy of that data, or other data with its classes."""
-        data, place = self.record.data, copy or self.dataset_place
+        data, place = self.record.data, Path(copy) if copy else self.dataset_place
         if not copy and not place.exists():
             raise InputError(f"{self.folder} was trained on {place}, which is gone. Pass --dataset with its new place.")
-        if copy and is_manifest(copy):
+        if copy and is_manifest(place):
             return open_dataset(copy, options, workspace=workspace, workers=workers)
         own = data.options.overridden_by(options or ReadOptions())
         dataset = open_dataset(place, own, workspace=workspace, workers=workers)
@@ -120,6 +141,11 @@ class Run:
         path = self.folder / "manifest.json"
         subset = Subset(path, read_manifest(path), dataset)
         return subset if not copy or subset.is_drawn_from_base() else dataset
+
+    def reading(self, split: Split) -> Split:
+        """A split with the run's classes, as the run reads it."""
+        classes = msgspec.structs.replace(split.classes, flip_pairs=self.record.classes.flip_pairs)
+        return replace(split, classes=classes, scaling=self.record.scaling)
 
     def weights_file(self, which: str = "last") -> Path:
         path = self.folder / f"{which}.safetensors"
@@ -138,16 +164,17 @@ class Run:
                 f"{self.folder} is unfinished: its weights are from step {step:,} of {self.record.settings['steps']:,}."
             )
 
-    def scores_folder(self, split: str = "val", other_data: Path | None = None, variant: str = "") -> Path:
-        """Scores on other data, or with other weights or inference, get a name of their own and so replace nothing."""
-        other = f"{slug(other_data.resolve().name)}-{zlib.crc32(bytes(other_data.resolve())):08x}" if other_data else ""
-        return self.folder / "eval" / "-".join(filter(None, (split, other, variant)))
+    def scores_folder(self, split: str = "val", other_data: str | Path | None = None, *variants: str) -> Path:
+        """Scores on other data, or with other weights, inference or groups, get a name of their own."""
+        place = Path(other_data).resolve() if other_data else None
+        other = f"{slug(place.name)}-{zlib.crc32(bytes(place)):08x}" if place else ""
+        return self.folder / "eval" / "-".join(filter(None, (split, other, *variants)))
 
     def calibration(self, step: int) -> Calibration:
         path = self.folder / "calibration.json"
         if not path.exists() or (calibration := read_json(path, Calibration)).step != step:
             raise InputError(f"{self.folder} has no calibration for these weights. Run `ltss calibrate` first.")
-        require_version(path, calibration.format_version, FORMAT_VERSION)
+        require_version(path, calibration.format_version, CALIBRATION_VERSION)
         return calibration
 
     def progress(self) -> dict[str, Any]:

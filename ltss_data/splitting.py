@@ -7,10 +7,13 @@ import numpy as np
 from numba import njit
 
 from ltss_data.counts import ClassCounts
-from ltss_data.errors import InputError, plural
+from ltss_data.dataset import Dataset, Split
+from ltss_data.errors import InputError, plural, some
+from ltss_data.identity import find_copies, identify
 from ltss_data.image_groups import group_keys
 from ltss_data.manifest import Manifest, make_manifest
 from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.progress import log
 from ltss_data.subsets.problem import Problem, is_removable, shift
 
 
@@ -19,7 +22,7 @@ def split_dataset(
     val: float = 0.2,
     test: float = 0.0,
     *,
-    group_by: str | None = None,
+    group_by: str | Path | None = None,
     seed: int = 0,
     split: str | None = None,
 ) -> Manifest:
@@ -28,6 +31,7 @@ def split_dataset(
     `group_by` is "folder", a regular expression on ids, or a CSV of image and group.
     """
     dataset = as_dataset(dataset)
+    group_by = None if group_by is None else str(group_by)
     split, source = split or dataset.main_split, dataset.split(split)
     counts, is_held_out = source.counts, split != dataset.main_split
     if is_held_out and not (split == "val" and 0 < test < 1):
@@ -36,11 +40,10 @@ def split_dataset(
         raise InputError("--val and --test are shares of the images, such as 0.2, that must leave some for train.")
     wanted = {"val": 1 - test, "test": test} if is_held_out else {"train": 1 - val - test, "val": val, "test": test}
     shares = {name: share for name, share in wanted.items() if share}
-    keys, unit_of = np.unique(group_keys(source, group_by), return_inverse=True)
+    keys, unit_of = np.unique(_with_copies_joined(group_keys(source, group_by), dataset, source), return_inverse=True)
     if len(keys) < len(shares):
-        raise InputError(
-            f"{source.origin}: {plural(len(keys), 'group' if group_by else 'image')} cannot fill {len(shares)} splits."
-        )
+        found = plural(len(keys), "group" if group_by else "distinct image")
+        raise InputError(f"{source.origin}: {found} cannot fill {len(shares)} splits.")
 
     # A unit is an image or a group. Its entries weigh as many images as hold the class.
     units = ClassCounts.from_entries(
@@ -67,6 +70,26 @@ def split_dataset(
     grouping = Path(group_by).name if group_by and os.path.isfile(group_by) else group_by
     parameters = {"strategy": "split", "val": val, "test": test, "group_by": grouping, "seed": seed}
     return make_manifest(dataset, split, {name: part.ids for name, part in parts.items()}, parameters, statistics)
+
+
+def _with_copies_joined(keys: list[str], dataset: Dataset, source: Split) -> list[str]:
+    """Each image's group, where groups that hold the same photo become one."""
+    identities = identify(dataset, source)
+    leader = {key: key for key in keys}
+
+    def root(key: str) -> str:
+        while leader[key] != key:
+            leader[key] = leader[leader[key]]
+            key = leader[key]
+        return key
+
+    copies = find_copies(identities)
+    for pair in copies:
+        first, second = sorted(root(keys[source.counts.row_of[identities[row].image]]) for row in pair)
+        leader[second] = first
+    if copied := sorted({identities[row].image for pair in copies for row in pair}):
+        log.info(f"{plural(len(copied), 'image')} are copies of one another, and stay together: {some(copied)}")
+    return list(map(root, keys))
 
 
 @njit(cache=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ltss_data.files import atomic
+from ltss_data.outputs import open_output
 
 COLOURS = {
     "red": (215, 50, 45),
@@ -46,10 +46,10 @@ def draw_scene(rng: np.random.Generator, objects: list[int]) -> tuple[Image.Imag
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), mask
 
 
-def write_scenes(folder: Path, train: int = 1000, val: int = 150, seed: int = 0) -> Path:
+def write_scenes(folder: str | Path, train: int = 1000, val: int = 150, seed: int = 0) -> Path:
     """Training objects follow a mild tail; in val all are equally likely, so that each can be scored."""
     rng = np.random.default_rng(seed)
-    with atomic(folder) as root:
+    with open_output(folder) as root:
         for split, count, decay in (("train", train, 0.9), ("val", val, 1.0)):
             chances = decay ** np.arange(len(OBJECTS))
             for kind in ("images", "annotations"):
@@ -60,4 +60,4 @@ def write_scenes(folder: Path, train: int = 1000, val: int = 150, seed: int = 0)
                 picture.save(root / "images" / split / f"{split}_{index:04}.jpg", quality=92)
                 mask.save(root / "annotations" / split / f"{split}_{index:04}.png")
         (root / "classes.txt").write_text("\n".join(NAMES) + "\n")
-    return folder
+    return Path(folder)

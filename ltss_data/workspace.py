@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from ltss_data.errors import InputError
-from ltss_data.files import read_json, write_json
+from ltss_data.files import WriteError, read_json, write_json
 from ltss_data.options import ReadOptions
 from ltss_data.progress import log
 
@@ -37,7 +37,17 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Path = field(default_factory=lambda: Path(os.environ.get("LTSS_WORKSPACE") or "ltss-work").expanduser())
+    root: Path = field(default_factory=lambda: Path(os.environ.get("LTSS_WORKSPACE") or "ltss-work"))
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", Path(self.root).expanduser())
+
+    def require_outside(self, dataset: Path) -> None:
+        if self.root.resolve().is_relative_to(dataset.resolve()):
+            raise InputError(
+                f"The workspace {self.root} would lie inside the dataset {dataset}, which ltss never writes to. "
+                "Run from another folder, or set LTSS_WORKSPACE."
+            )
 
     def file_for(self, folder: str, dataset: Path, label: str, suffix: str) -> Path:
         """A path that belongs to this dataset alone."""
@@ -47,26 +57,38 @@ class Workspace:
     def new_path(self, folder: str, name: str, suffix: str = "") -> Path:
         """Claims a name that nothing has yet, even if another command asks at the same moment."""
         parent = self.root / folder
-        (parent / ".claimed").mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            path = parent / f"{slug(name)}{f'-{number}' if number > 1 else ''}{suffix}"
-            with suppress(FileExistsError):
-                if not path.exists():
-                    (parent / ".claimed" / path.name).touch(exist_ok=False)
-                    return path
-        raise AssertionError
+        try:
+            (parent / ".claimed").mkdir(parents=True, exist_ok=True)
+            for number in itertools.count(1):
+                path = parent / f"{slug(name)}{f'-{number}' if number > 1 else ''}{suffix}"
+                with suppress(FileExistsError):
+                    if not path.exists():
+                        (parent / ".claimed" / path.name).touch(exist_ok=False)
+                        break
+        except OSError as error:
+            raise InputError(
+                f"The workspace {self.root} cannot be written to ({error.strerror}). "
+                "Set LTSS_WORKSPACE to another folder, or pass --out."
+            ) from error
+        return path
 
     def chain(self) -> Chain:
         path = self.root / "chain.json"
         try:
-            return read_json(path, Chain) if path.exists() else Chain()
+            return read_json(path, Chain) if os.path.exists(path) else Chain()
         except InputError as error:
             log.warning(f"{error} Starting a new chain.")
             return Chain()
 
     def remember(self, chain: Chain) -> None:
-        if chain != self.chain():
-            write_json(self.root / "chain.json", chain)
+        try:
+            if chain != self.chain():
+                write_json(self.root / "chain.json", chain)
+        except WriteError as error:
+            log.warning(
+                f"The workspace {self.root} cannot be written to ({error.cause}), so name the next command's input, "
+                "or set LTSS_WORKSPACE to another folder."
+            )
 
 
 def slug(name: str) -> str:

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.dataset import Dataset
 from ltss_data.errors import InputError
 from ltss_data.files import write_json
 from ltss_data.frequencies import log_prior
+from ltss_data.leaks import Seen
 from ltss_data.measures import Level
-from ltss_data.run import FORMAT_VERSION, Calibration, Run
+from ltss_data.opening import DatasetLike
+from ltss_data.run import CALIBRATION_VERSION, Calibration, Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.subsets.problem import seeded_order
-from ltss_train.evaluation import scored_split
+from ltss_train.evaluation import run_data, scored_split
 from ltss_train.inference import Predictor
 from ltss_train.models import PIXEL_MODELS
 from ltss_train.processes import Processes
@@ -33,16 +34,17 @@ class Calibrated:
 
 def calibrate(
     run: Run | str | Path,
-    dataset: Dataset | None = None,
+    dataset: DatasetLike | None = None,
     *,
     split: str = "val",
     tune_on: str | None = None,
     level: Level | None = None,
     device: str = "auto",
+    seen: Seen = "refuse",
 ) -> Calibrated:
     """No image is scored with a τ that it helped to choose: τ comes from `tune_on`, or else from the other folds."""
     run, processes = Run.of(run), Processes.join(device)
-    dataset = dataset or run.dataset()
+    data = run_data(run, dataset)
     if tune_on == split:
         raise InputError("--tune-on must differ from --split. Leave it out to cross-fit.")
     predictor, weights = Predictor.load(run, device=device), run.counts.distribution().weights
@@ -50,8 +52,11 @@ def calibrate(
     shifts = [-tau * log_prior(weights[level]) for tau in TAUS]
 
     def candidates(name: str) -> list[Evaluation]:
-        confusions = predictor.confusions(scored_split(run, dataset, name), processes, shifts)
-        return [Evaluation(confusion, run.record.classes.names, weights) for confusion in confusions]
+        images, seen_counts = scored_split(run, data, name, seen)
+        confusions = predictor.confusions(images, processes, shifts)
+        return [
+            Evaluation(confusion, run.record.classes.names, weights, {"seen": seen_counts}) for confusion in confusions
+        ]
 
     scored = candidates(split)
     if tune_on:
@@ -60,10 +65,10 @@ def calibrate(
     else:
         (after, folds), chosen = cross_fit(scored), choose(scored)
     if processes.is_first:
-        tuned_on = dataset.split(tune_on or split).counts.fingerprint()
+        tuned_on = data.split(tune_on or split).counts.fingerprint()
         write_json(
             run.folder / "calibration.json",
-            Calibration(FORMAT_VERSION, TAUS[chosen], level, shifts[chosen].tolist(), predictor.step, tuned_on),
+            Calibration(CALIBRATION_VERSION, TAUS[chosen], level, shifts[chosen].tolist(), predictor.step, tuned_on),
         )
     return Calibrated(TAUS[chosen], [TAUS[index] for index in folds], scored[0], after)
 

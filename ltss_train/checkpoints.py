@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+import deflate
 import msgspec
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from ltss_data.errors import InputError
@@ -18,9 +20,8 @@ from ltss_train.step import Learner
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
-    data = safetensors.torch.save(
-        {name: tensor.contiguous() for name, tensor in tensors.items()}, {"ltss": json.dumps(notes)}
-    )
+    tensors, text = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, json.dumps(notes)
+    data = safetensors.torch.save(tensors, {"ltss": text, "ltss_checksum": _checksum(tensors, text)})
     with atomic(path) as temporary:
         temporary.write_bytes(data)
 
@@ -29,9 +30,22 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            return tensors, json.loads((file.metadata() or {}).get("ltss", "{}"))
+            metadata = file.metadata() or {}
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path}: cannot be read as safetensors ({error}). Restore it from a copy.") from error
+    text = metadata.get("ltss", "{}")
+    if "ltss_checksum" in metadata and metadata["ltss_checksum"] != _checksum(tensors, text):
+        raise InputError(f"{path}: damaged, as it fails its checksum. Restore it from a copy.")
+    return tensors, json.loads(text)
+
+
+def _checksum(tensors: dict[str, Tensor], notes: str) -> str:
+    crc = deflate.crc32(notes.encode())
+    for name in sorted(tensors):
+        crc = deflate.crc32(name.encode(), crc)
+        if tensors[name].numel():
+            crc = deflate.crc32(tensors[name].detach().reshape(-1).view(torch.uint8).numpy(), crc)
+    return f"{crc:08x}"
 
 
 def save_checkpoint(path: Path, learner: Learner, notes: dict[str, Any]) -> None:

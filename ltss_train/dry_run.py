@@ -11,14 +11,14 @@ from ltss_train.recipes import matters
 
 
 def describe(stages: Stages) -> dict[str, Any]:
-    """The figures are for whole images. A crop holds fewer classes, so they are upper bounds."""
+    """The figures are for whole images or tiles. A crop holds fewer classes, so they are upper bounds."""
     settings, counts = stages.settings, stages.split.counts
     queries = stages.matcher.queries_per_class * (not stages.per_pixel)
     wanted = np.bincount(counts.rows, queries[counts.classes], len(counts))
     exposures = {"baseline": _exposure(Stages.baseline(stages.split, settings)), "method": _exposure(stages)}
     present = counts.weights() > 0
     groups: dict[str, Any] = {}
-    for name, members in frequency_groups(counts.weights()).items():
+    for name, members in frequency_groups(stages.images.counts.weights()).items():
         own = [member for member in members if present[member]]
         groups[name] = {"classes": len(own)} | {
             f"{kind}_{who}": float(values[own].mean()) if own else None
@@ -28,7 +28,9 @@ def describe(stages: Stages) -> dict[str, Any]:
     return {
         "settings": {key: value for key, value in msgspec.to_builtins(settings).items() if matters(key, settings)},
         "steps": settings.steps,
-        "images": len(counts),
+        "images": len(stages.images.ids),
+        "tiles": len(counts) if settings.tile_side else None,
+        "flip_pairs": stages.split.classes.flip_pairs if settings.flip else [],
         "epochs": settings.steps * settings.batch_size / len(counts),
         "queries_per_class": queries.tolist(),
         "share_short_of_queries": float(stages.sampler.shares() @ (wanted > settings.queries)),

@@ -1,13 +1,16 @@
 """The datasets that a grid names: where they are, and the benchmarks that are built from them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from ltss_data.benchmarks import benchmark_names, load_benchmark, shipped_manifest
 from ltss_data.dataset import Dataset
 from ltss_data.errors import InputError, some, unknown
+from ltss_data.extent import folders_of
 from ltss_data.formats.known import KNOWN
 from ltss_data.manifest import Subset
 from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.outputs import require_outside
 from ltss_data.progress import log
 from ltss_data.subsets.build import build_subset
 from ltss_data.workspace import Workspace, slug
@@ -52,9 +55,29 @@ def dataset_folders(places: dict[str | None, DatasetLike | None]) -> dict[str | 
 def open_named(name: str | None, place: DatasetLike, out: Path, workspace: Workspace) -> Dataset:
     """A benchmark that is a subset is built from its source, unless a manifest is given for it."""
     dataset = as_dataset(place, workspace)
-    dataset.refuse_output(out)
+    require_outside(out, folders_of(dataset))
     if name and source_name(name) in KNOWN and dataset.base.format != source_name(name):
         log.warning(f"{dataset.path} stands for {name}, but is read as {dataset.base.format}. Check --format.")
     if name not in benchmark_names() or isinstance(dataset, Subset) or not load_benchmark(str(name)).target_gini:
         return dataset
     return Subset(out / f"{name}.json", build_subset(dataset, benchmark=name, match="published"), dataset)
+
+
+def group_source(dataset: Dataset, datasets: Mapping[str, Dataset]) -> str | None:
+    """Datasets that are scored on the same images share one's groups, or "rare" would mean other classes in each table.
+
+    It is the first subset that is no control, or else the first of them. None if no other shares its val.
+    """
+    sharing = {name: other for name, other in datasets.items() if _same_val(dataset, other)}
+    if len(sharing) < 2:
+        return None
+    return next((name for name, other in sharing.items() if _is_cut_down(other)), next(iter(sharing)))
+
+
+def _same_val(first: Dataset, second: Dataset) -> bool:
+    ours, theirs = (dataset.split("val").counts for dataset in (first, second))
+    return ours.names == theirs.names and ours.fingerprint() == theirs.fingerprint()
+
+
+def _is_cut_down(dataset: Dataset) -> bool:
+    return isinstance(dataset, Subset) and dataset.manifest.parameters.get("strategy") not in ("control", "split")

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,12 +17,14 @@ from ltss_data.dataset import Split
 from ltss_data.errors import InputError
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.parallel import keep_freed_memory
-from ltss_data.pictures import PictureFile
+from ltss_data.pictures import PictureFile, Scaling, as_picture
 from ltss_data.progress import track
 from ltss_data.run import Run
 from ltss_data.scoring.confusion import Confusion
+from ltss_data.sides import find_sides
 from ltss_train.checkpoints import load_model, settings_of
 from ltss_train.data.augment import resized_shape
+from ltss_train.data.tiles import spans
 from ltss_train.models.networks import PADDING_MULTIPLE
 from ltss_train.processes import Processes, autocast, pick_device
 from ltss_train.settings import Settings
@@ -52,8 +55,14 @@ class Predictor:
     inference: Inference = Inference()
     shift: np.ndarray | None = None  # (C,) added to the class logits
     step: int = 0
+    scaling: Scaling = "own"  # of pictures that are deeper than 8 bits
 
     def __post_init__(self) -> None:
+        if self.inference.flip and not self.settings.flip and (unpaired := find_sides(self.classes).unpaired):
+            raise InputError(
+                f"--flip would take '{self.classes.names[unpaired[0]]}' for its mirror image, which no class is named "
+                "for. Leave the flag out."
+            )
         if self.device.type == "cpu":
             keep_freed_memory()
 
@@ -70,25 +79,37 @@ class Predictor:
         model, step = load_model(run, weights)
         model.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         shift = np.array(run.calibration(step).shift) if calibrated else None
-        return cls(model, settings_of(run), run.record.classes, inference or Inference(), shift, step)
+        return cls(
+            model, settings_of(run), run.record.classes, inference or Inference(), shift, step, run.record.scaling
+        )
 
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
     def __call__(self, picture: Image.Image | np.ndarray | str | Path) -> np.ndarray:
-        """(H, W) train ids for a file, a Pillow image or an (H, W, 3) uint8 RGB array."""
+        """(H, W) train ids for a file, a Pillow image or an (H, W) or (H, W, 3) RGB array."""
         if isinstance(picture, str | Path):
             try:
-                picture = PictureFile(str(picture)).read()
+                picture = PictureFile(str(picture)).read(scaling=self.scaling)
             except UnreadableError as error:
                 raise InputError(f"{picture}: {error}.") from error
-        image = Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
-        return self.label_maps(image.convert("RGB"), [self.shift])[0]
+        return self.label_maps(as_picture(picture, self.scaling), [self.shift])[0]
 
-    @torch.inference_mode()
     def label_maps(self, picture: Image.Image, shifts: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         """One for each shift of the class logits, from the same forward passes."""
+        side = self.settings.tile_side
+        if not side:
+            return self._label_whole(picture, shifts)
+        maps = [np.empty((picture.height, picture.width), self.classes.dtype) for _ in shifts]
+        for down, across in product(_tiles(picture.height, side), _tiles(picture.width, side)):
+            tile = picture.crop((across.start, down.start, across.stop, down.stop))
+            for labels, part in zip(maps, self._label_whole(tile, shifts)):
+                labels[down.kept, across.kept] = part[down.kept_within, across.kept_within]
+        return maps
+
+    @torch.inference_mode()
+    def _label_whole(self, picture: Image.Image, shifts: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         with _evaluating(self.model):
             canvases = [
                 self._canvas(picture, *choice)
@@ -123,11 +144,9 @@ class Predictor:
     def _windows(self, length: int, window: int) -> list[Span]:
         if length <= window or not (self.inference.sliding or self.settings.tiled):
             return [(0, length)]
-        if self.inference.sliding:
-            starts = [*range(0, length - window, 2 * window // 3), length - window]
-        else:
-            starts = np.linspace(0, length - window, -(-length // window)).astype(int).tolist()
-        return [(start, start + window) for start in starts]
+        if not self.inference.sliding:
+            return spans(length, window)
+        return [(start, start + window) for start in (*range(0, length - window, 2 * window // 3), length - window)]
 
     def _view(self, image: Tensor, window: tuple[Span, Span]) -> View:
         with autocast(self.device, self.inference.precision):
@@ -151,6 +170,23 @@ class Predictor:
             for total, part in zip(merged, confusions):
                 total.merge(part)
         return merged
+
+
+class TileSpan(NamedTuple):
+    start: int
+    stop: int
+    kept: slice  # the pixels that lie nearer to its middle than to a neighbour's
+
+    @property
+    def kept_within(self) -> slice:
+        return slice(self.kept.start - self.start, self.kept.stop - self.start)
+
+
+def _tiles(length: int, side: int) -> list[TileSpan]:
+    """They overlap, as a model is least sure of what a tile's edge cuts."""
+    windows = spans(length, side, side // 4)
+    cuts = [0, *((before[1] + after[0]) // 2 for before, after in pairwise(windows)), length]
+    return [TileSpan(*window, slice(*kept)) for window, kept in zip(windows, pairwise(cuts))]
 
 
 @contextmanager

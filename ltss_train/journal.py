@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ltss_data.files import write_text
+from ltss_data.files import append, write_text
 from ltss_data.run import Run
+from ltss_train.board import Board
 from ltss_train.losses.targets import Totals
 from ltss_train.processes import Processes
 
@@ -31,14 +32,11 @@ class Journal:
         self.path, self.progress, self.processes = run.folder / "metrics.jsonl", progress, processes
         self.pending: list[dict[str, Tensor]] = []
         self.clock = time.perf_counter()
-        self.board = None
         if processes.is_first:
-            from torch.utils.tensorboard import SummaryWriter
-
             # What came after the checkpoint will be redone, its own step's validation included.
             kept = [record for record in run.metrics() if (record["step"], record["kind"]) < (progress.step, "val")]
             write_text(self.path, "".join(json.dumps(record) + "\n" for record in kept))
-            self.board = SummaryWriter(str(run.folder / "tensorboard"), purge_step=progress.step + 1)
+            self.board = Board(run.folder / "tensorboard", first_step=progress.step + 1)
 
     def add(self, terms: dict[str, Tensor], totals: Totals) -> None:
         self.pending.append(terms)
@@ -69,14 +67,7 @@ class Journal:
         return seconds
 
     def write(self, record: dict[str, Any], kind: str) -> None:
-        if self.board is None:
-            return
-        with self.path.open("a") as file:
-            file.write(json.dumps({"step": self.progress.step, "kind": kind, **record}) + "\n")
-        for name, value in record.items():
-            if value is not None:
-                self.board.add_scalar(f"{kind}/{name}", value, self.progress.step)
-
-    def close(self) -> None:
-        if self.board is not None:
-            self.board.close()
+        if self.processes.is_first:
+            step = self.progress.step
+            append(self.path, (json.dumps({"step": step, "kind": kind, **record}) + "\n").encode())
+            self.board.add({f"{kind}/{name}": value for name, value in record.items() if value is not None}, step)

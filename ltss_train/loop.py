@@ -12,7 +12,7 @@ import numpy as np
 
 from ltss_data.dataset import Split
 from ltss_data.errors import InputError
-from ltss_data.files import write_json
+from ltss_data.files import WriteError, write_json
 from ltss_data.parallel import available_cores
 from ltss_data.progress import Advance, log, track
 from ltss_data.run import CHECKPOINT_FILE, Run
@@ -42,10 +42,11 @@ def fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Spl
     interval = settings.eval_every if val else settings.steps + 1
     loader = Batches(stages.split, settings, stages.pastes)
     with (
+        _resumable_if_full(run),
         closing(loader.load(stages.sampler, progress.step, processes, _workers(learner))) as batches,
-        closing(Journal(run, progress, processes)) as journal,
         track("Training", settings.steps, progress.step) as advance,
     ):
+        journal = Journal(run, progress, processes)
         if not settings.steps:
             _save(run, learner, progress)
         # Each validation follows a checkpoint, so a signal may cut it short: resuming does it again.
@@ -56,9 +57,9 @@ def fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Spl
             if finished:
                 break
             _train(run, learner, islice(batches, interval - progress.step % interval), journal, advance)
-    if processes.is_first:
-        _save_weights(run, learner, progress)  # the run may have been killed between its last checkpoint and these
-        (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+        if processes.is_first:
+            _save_weights(run, learner, progress)  # the run may have been killed between its last checkpoint and these
+            (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     processes.gather(None)
 
 
@@ -105,13 +106,23 @@ def _save(run: Run, learner: Learner, progress: Progress) -> None:
         _save_weights(run, learner, progress)
 
 
+@contextmanager
+def _resumable_if_full(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except WriteError as error:
+        raise InputError(
+            f"{error} Make room, and continue from the last checkpoint with: ltss train --resume {run.folder}"
+        ) from error
+
+
 def _save_weights(run: Run, learner: Learner, progress: Progress) -> None:
     write_tensors(run.folder / "last.safetensors", learner.model.state_dict(), {"step": progress.step})
     write_json(run.folder / "progress.json", progress)
 
 
 def _validate(run: Run, learner: Learner, val: Split, journal: Journal) -> None:
-    step, weights = journal.progress.step, learner.split.counts.distribution().weights
+    step, weights = journal.progress.step, run.counts.distribution().weights
     learner.processes.copy_from_first(learner.model.buffers())  # each has its own batch-norm statistics
     (confusion,) = Predictor(learner.model, learner.settings, val.classes).confusions(val, learner.processes, [None])
     scores = Evaluation(confusion, val.classes.names, weights, resamples=0).scores()

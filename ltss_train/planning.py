@@ -1,5 +1,6 @@
 """From what the user gave to the stages of a run, with every check that needs no weights or pictures."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from ltss_data.opening import DatasetLike, as_dataset
 from ltss_data.progress import log
 from ltss_train.checkpoints import empty_model
 from ltss_train.config import read_config
+from ltss_train.data.tiles import TileSplit
+from ltss_train.data_defaults import flip_default, tell_of_flips, tile_default, with_mirror_pairs
 from ltss_train.methods import METHODS, build_stages, parse_method_names
 from ltss_train.methods.base import Stages, no_effect
 from ltss_train.presets import resolve_settings
@@ -22,7 +25,8 @@ from ltss_train.warm_start import inherited_settings, require_same_model
 
 def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | None = None, **settings: Any) -> Stages:
     """The resolved settings and the stages of a run, without loading any weights. Raises if it could not train."""
-    data = as_dataset(dataset).split(split)
+    data = with_mirror_pairs(as_dataset(dataset).split(split))
+    settings = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
     layers = [read_config(config), settings]
     given = layers[0] | layers[1]
     if (init := given.get("init")) is not None and Path(str(init)).exists():
@@ -32,7 +36,13 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
         layers.append({"method": layers[0]["method"]})
     if not len(data.counts.classes):
         raise InputError(f"{data.origin}: no mask holds a class, so there is nothing to learn.")
-    stages = build_stages(data, resolve_settings(data.counts, *layers))
+    layers.insert(0, flip_default(data))
+    resolved = resolve_settings(data.counts, *layers)
+    if side := tile_default(data, resolved, any("tile_side" in layer for layer in layers)):
+        data = TileSplit.of(data, side)
+        resolved = resolve_settings(data.counts, *layers, {"tile_side": side})
+    tell_of_flips(data, resolved, "flip" in given)
+    stages = build_stages(data, resolved)
     per_image = np.diff(data.counts.offsets)
     if not stages.per_pixel and per_image.max() > stages.settings.queries:
         raise InputError(

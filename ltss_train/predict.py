@@ -4,9 +4,10 @@ from pathlib import Path
 
 from ltss_data.errors import InputError, bullets, plural
 from ltss_data.figures.overlays import overlay_with_legend, save_labels
-from ltss_data.files import atomic, require_new
+from ltss_data.files import atomic
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, stem_of
 from ltss_data.masks.mask import UnreadableError
+from ltss_data.outputs import require_new, require_outside
 from ltss_data.pictures import PictureFile
 from ltss_data.progress import track
 from ltss_data.tree import walk
@@ -18,8 +19,7 @@ def predict_files(predictor: Predictor, images: str | Path, out: str | Path, ove
     images, out = Path(images), Path(out)
     if not images.exists():
         raise InputError(f"{images}: no such file or folder. Check the path.")
-    if out.resolve().is_relative_to(images.resolve()):
-        raise InputError(f"{out} is inside {images}, which ltss never writes to. Choose another --out.")
+    require_outside(out, [images])
     require_new(out)
     root, tree = (images, walk(images)) if images.is_dir() else (images.parent, {"": [images.name]})
     files = Files()
@@ -32,7 +32,7 @@ def predict_files(predictor: Predictor, images: str | Path, out: str | Path, ove
     with track("Predicting", len(files.paths)) as advance:
         for image_id, file in files.as_pictures({}, PictureFile).items():
             try:
-                picture = file.read()
+                picture = file.read(scaling=predictor.scaling)
             except UnreadableError as error:
                 failed.append(f"{file.path}: {error}")
                 continue

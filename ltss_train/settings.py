@@ -50,6 +50,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     flip: bool = True
     category_limit: Share = 1.0  # a crop is drawn again if one class has more of its labelled pixels than this
     redraw_empty: bool = False  # and if it has no labelled pixel
+    tile_side: Whole = 0  # if not 0, images are cut into tiles of this many pixels, each of which counts as an image
     tiled: bool = False  # inference in evenly spaced windows of the crop's size
 
     class_weight: NonNegative = 2.0
@@ -99,6 +100,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise ValueError(f"`width` ({self.width}) must be a multiple of `heads` ({self.heads})")
         if self.crop[0] % 32 or self.crop[1] % 32:
             raise ValueError(f"the sides of `crop` {list(self.crop)} must be multiples of 32")
+        if 0 < self.tile_side < 32:
+            raise ValueError("`tile_side` must be at least 32, or 0 for whole images")
         if self.point_balance and not self.points:
             raise ValueError("`point_balance` is for drawn pixels, so it needs `points`")
         if 0 < self.points < 4:
@@ -123,7 +126,7 @@ ARCHITECTURE = (
 
 # Runs of format version 1 may lack these, so their defaults must never change.
 _OPTIONAL = """
-    cache_gib point_balance pixel_dice_weight
+    cache_gib point_balance pixel_dice_weight tile_side
     sync_norm frozen_blocks dropout query_groups denoising_queries label_noise box_noise kept_classes category_limit
     redraw_empty tiled box_weight giou_weight auxiliary_weight ranking_weight hardest_share focal_masks focal_class_cost
     optimiser layer_decay decay_everything backbone_warmup_steps final_lr_factor lr_drops normalisation

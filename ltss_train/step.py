@@ -26,7 +26,7 @@ class Learner:
 
     def __init__(self, model: nn.Module, stages: Stages, processes: Processes) -> None:
         self.settings = settings = stages.settings
-        self.split, self.processes, self.device = stages.split, processes, processes.device
+        self.processes, self.device = processes, processes.device
         if settings.sync_norm and processes.count > 1 and self.device.type == "cuda":  # torch has it only there
             model = convert_sync_batchnorm(model)
         self.model = model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -13,17 +13,20 @@ import msgspec
 from ltss_data.benchmarks import benchmark_names
 from ltss_data.dataset import Dataset
 from ltss_data.errors import InputError
+from ltss_data.identity import identify
+from ltss_data.leaks import Seen, changed_images, describe_seen, require_policy, seen_advice, seen_images, trained_on
 from ltss_data.opening import DatasetLike
 from ltss_data.progress import log
 from ltss_data.run import RECORD_FILE, RESUMABLE, Run
-from ltss_data.scoring.comparison import Entry, compare
+from ltss_data.scoring.comparison import Entry, compare, seen_variant
 from ltss_data.scoring.tables import export_comparison
+from ltss_data.sides import find_sides
 from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import settings_of
 from ltss_train.config import nested, read_config
 from ltss_train.evaluation import current_scores
 from ltss_train.grid import Cell, grid_path, read_grid
-from ltss_train.grid_data import dataset_folders, dataset_places, open_named, source_name
+from ltss_train.grid_data import dataset_folders, dataset_places, group_source, open_named, source_name
 from ltss_train.planning import plan
 from ltss_train.presets import stated_settings
 from ltss_train.processes import Processes
@@ -58,6 +61,7 @@ class Sweep:
     name: str
     jobs: list[Job]
     missing: list[str]  # the datasets whose place is not given
+    datasets: dict[str, Dataset]  # by the folder of their runs; those of the whole grid, whichever runs are chosen
 
 
 @dataclass(frozen=True)
@@ -98,10 +102,11 @@ def plan_sweep(
         raise InputError(f"{path} has no run with '{only}' in its name. --dry-run lists them.")
     unplaced = {job.folder.parent.name for job in chosen if not job.dataset}
     missing = dict.fromkeys(source_name(str(name)) for name, folder in folders.items() if folder in unplaced)
-    return Sweep(path.stem + "-part" * (len(chosen) < len(jobs)), chosen, list(missing))
+    datasets = {folders[name]: dataset for name, dataset in opened.items() if "val" in dataset.split_names}
+    return Sweep(path.stem + "-part" * (len(chosen) < len(jobs)), chosen, list(missing), datasets)
 
 
-def run_sweep(sweep: Sweep) -> SweepResult:
+def run_sweep(sweep: Sweep, seen: Seen = "refuse") -> SweepResult:
     """In a single process, a run that fails is reported and the others go on."""
     if sweep.missing:
         raise InputError(f"Say where the data is: {' '.join(f'--data {name}=FOLDER' for name in sweep.missing)}")
@@ -109,7 +114,7 @@ def run_sweep(sweep: Sweep) -> SweepResult:
     processes = Processes.join(sweep.jobs[0].settings.device)
     with processes.first_goes_first():
         for dataset in {dataset for _, dataset in jobs}:
-            dataset.split("val").require_pictures()
+            _require_scorable(dataset, seen)
     entries: dict[Path, list[tuple[str, Entry]]] = {}
     failures = {}
     for number, (job, dataset) in enumerate(jobs, 1):
@@ -121,7 +126,8 @@ def run_sweep(sweep: Sweep) -> SweepResult:
             elif state == "unfinished":
                 resume(job.folder, dataset, **{key: job.given[key] for key in RESUMABLE if key in job.given})
             run = Run.open(job.folder)
-            scores = current_scores(run, dataset, "val", run.scores_folder(), job.settings.device)
+            folder = run.scores_folder("val", None, seen_variant(seen))
+            scores = current_scores(run, dataset, "val", folder, job.settings.device, seen)
             entries.setdefault(job.folder.parent, []).append((job.label, Entry(job.folder.name, scores, run)))
         except Exception as error:
             if processes.count > 1:  # the others may not have failed, and would wait for this one
@@ -131,17 +137,30 @@ def run_sweep(sweep: Sweep) -> SweepResult:
             if job.folder.parent not in entries:
                 log.warning("The next run that finishes takes its place as the reference.")
     return SweepResult(
-        {folder.name: _compared(own, folder / sweep.name, processes) for folder, own in entries.items()}, failures
+        {folder.name: _compared(sweep, folder, runs, processes) for folder, runs in entries.items()}, failures
     )
 
 
-def _compared(entries: list[tuple[str, Entry]], stem: Path, processes: Processes) -> dict[str, Any]:
-    comparison, labels = compare([entry for _, entry in entries]), {entry.label: label for label, entry in entries}
+def _require_scorable(dataset: Dataset, seen: Seen) -> None:
+    require_policy(seen)
+    val = dataset.split("val")
+    val.require_pictures()
+    copies = seen_images(identify(dataset, val), identify(dataset, dataset.split()))
+    if copies and seen == "refuse":
+        raise InputError(describe_seen(copies, val, "the runs would be") + seen_advice(copies, val))
+
+
+def _compared(sweep: Sweep, folder: Path, labelled: list[tuple[str, Entry]], processes: Processes) -> dict[str, Any]:
+    entries, labels = [entry for _, entry in labelled], {entry.label: label for label, entry in labelled}
+    if source := group_source(sweep.datasets[folder.name], sweep.datasets):
+        weights = sweep.datasets[source].split().counts.distribution().weights
+        entries = [replace(entry, evaluation=replace(entry.evaluation, weights=weights)) for entry in entries]
+    comparison: dict[str, Any] = compare(entries) | {"groups_of": source}
     for row in comparison["rows"]:
         row["label"] = labels[row["label"]]
     for suffix in ("md", "json") if processes.is_first else ():
-        export_comparison(comparison, Path(f"{stem}.{suffix}"))
-    return comparison | {"table": f"{stem}.md"}
+        export_comparison(comparison, folder / f"{sweep.name}.{suffix}", force=True)  # the sweep's own tables
+    return comparison | {"table": str(folder / f"{sweep.name}.md")}
 
 
 def _job(cell: Cell, folder: Path, dataset: Dataset | None) -> Job:
@@ -163,7 +182,12 @@ def _is_run_of(job: Job, run: Run) -> bool:
     if job.dataset is None or not _same_recipe(settings_of(run), job.settings):
         return False
     same_place = not run.dataset_place.exists() or run.dataset_place.samefile(job.dataset.base.path)
-    return same_place and run.counts.fingerprint() == job.dataset.split().counts.fingerprint()
+    images = job.dataset.split()
+    if not same_place or run.counts.fingerprint() != images.counts.fingerprint():
+        return False
+    if job.settings.flip and run.record.classes.flip_pairs != find_sides(images.classes).pairs:
+        return False
+    return not changed_images(identify(job.dataset, images), trained_on(run.folder, job.dataset))
 
 
 def _folder_of(job: Job, taken: set[Path]) -> Path:

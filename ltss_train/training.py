@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,21 @@ import torch
 from torch import nn
 
 from ltss_data.dataset import Dataset, Split
-from ltss_data.errors import InputError, plural
+from ltss_data.errors import InputError, bullets, plural
+from ltss_data.extent import folders_of
 from ltss_data.files import write_json
+from ltss_data.identity import Identity, identify, require_readable
+from ltss_data.leaks import changed_images, describe_seen, seen_images, trained_on
+from ltss_data.mask_dataset import MaskDataset
 from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.outputs import require_new, require_outside
+from ltss_data.pictures import Scaling, value_range
 from ltss_data.progress import log
 from ltss_data.run import CHECKPOINT_FILE, RECORD_FILE, Run
 from ltss_data.workspace import Workspace
 from ltss_train.checkpoints import empty_model, load_checkpoint, settings_of
 from ltss_train.config import read_config
+from ltss_train.data.tiles import TileSplit
 from ltss_train.journal import Progress
 from ltss_train.loop import fit
 from ltss_train.methods import build_stages
@@ -29,7 +37,7 @@ from ltss_train.presets import resumed_settings
 from ltss_train.processes import Processes
 from ltss_train.settings import stored_settings
 from ltss_train.step import Learner
-from ltss_train.warm_start import load_initial_weights
+from ltss_train.warm_start import is_run, load_initial_weights
 
 
 def train(
@@ -48,15 +56,22 @@ def train(
         dataset = as_dataset(dataset, workspace)
         split = split or dataset.main_split
         stages = plan(dataset, split, config, **settings)
-        val = _checked_splits(dataset, split, stages, processes)
+        _announce(stages, processes)
+        if out:
+            require_outside(Path(out), folders_of(dataset))
+            require_new(Path(out), "Choose another --out, or continue it with --resume.")
+        init, identities = stages.settings.init, _training_pictures(dataset, stages.images)
+        images = replace(stages.images, scaling=_scaling(stages.images, init))
+        stages = _reading(stages, dataset, images, identities)
+        seen = identities + (trained_on(init, dataset) if init else [])
+        val = _validation_split(dataset, split, stages, seen)
         model = _first_model(stages)
         created = None
         if processes.is_first:
             model_name = [stages.settings.model] * (stages.settings.model != "mask2former")
             name = "-".join([dataset.name, *model_name, *(stages.settings.methods or ["baseline"])])
             folder = Path(out) if out else (workspace or Workspace()).new_path("runs", name)
-            dataset.refuse_output(folder)
-            created = Run.create(folder, dataset, split, stored_settings(stages.settings))
+            created = Run.create(folder, dataset, split, images, stored_settings(stages.settings), seen)
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
     if on_start and processes.is_first:
@@ -76,16 +91,22 @@ def resume(
     if run.is_finished:
         log.info(f"{run.folder} is finished.")
         return run
+    if not checkpoint.exists() and (run.folder / "last.safetensors").exists():
+        raise InputError(
+            f"{run.folder} stopped at step {run.progress().get('step', 0):,} of {settings.steps:,}, and its "
+            f"{CHECKPOINT_FILE} is gone. Restore that, or start a new run from its weights with --init {run.folder}."
+        )
     processes = Processes.join(settings.device)
     with _locked(run, processes):
         with processes.first_goes_first():
             dataset, split = as_dataset(dataset) if dataset else run.dataset(), run.record.data.split
-            if dataset.split(split).counts.fingerprint() != run.counts.fingerprint():
-                raise InputError(
-                    f"{dataset.split(split).origin} has changed since {run.folder} began, so it cannot be resumed."
-                )
-            stages = build_stages(dataset.split(split), settings)
-            val = _checked_splits(dataset, split, stages, processes)
+            images = run.reading(dataset.split(split))
+            identities, seen = _training_pictures(dataset, images), trained_on(run.folder, dataset)
+            _require_unchanged(run, images, identities, seen)
+            stages = build_stages(TileSplit.of(images, settings.tile_side) if settings.tile_side else images, settings)
+            _announce(stages, processes)
+            stages = _reading(stages, dataset, images, identities)
+            val = _validation_split(dataset, split, stages, seen)
             model = _first_model(stages, empty=checkpoint.exists())
         learner = Learner(model, stages, processes)
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
@@ -98,10 +119,53 @@ def resume(
     return run
 
 
-def _checked_splits(dataset: Dataset, split: str, stages: Stages, processes: Processes) -> Split | None:
-    """Finds now what would stop the run later, and returns the validation split."""
+def _training_pictures(dataset: Dataset, images: Split) -> list[Identity]:
+    images.require_pictures()
+    identities = identify(dataset, images)
+    require_readable(identities, images)
+    return identities
+
+
+def _require_unchanged(run: Run, images: Split, identities: list[Identity], seen: list[Identity]) -> None:
+    cause = f"{images.origin} has changed since {run.folder} began"
+    fix = f"Put the old files back, or start a new run from this one with --init {run.folder}."
+    if images.counts.fingerprint() != run.counts.fingerprint():
+        raise InputError(f"{cause}, so it cannot be resumed. {fix}")
+    if changed := changed_images(identities, seen):
+        raise InputError(
+            f"{cause}, so it cannot be resumed. These have another picture or mask:{bullets(changed, 5)}{fix}"
+        )
+
+
+def _scaling(images: Split, init: str | None) -> Scaling:
+    """From the training pictures, unless the first weights have learnt another."""
+    found = value_range([images.pictures[image_id] for image_id in images.ids])
+    if found is None:
+        return "own"
+    inherited = Run.open(init).record.scaling if init and is_run(init) else "own"
+    if inherited == "type" or (inherited != "own" and _overlap(found, inherited) > 0.5):
+        return inherited
+    log.info(f"The pictures are deeper than 8 bits: their values from {found[0]:g} to {found[1]:g} become 0 to 255.")
+    return found
+
+
+def _overlap(first: tuple[float, float], second: tuple[float, float]) -> float:
+    """As a share of what the two ranges cover together."""
+    lows, highs = zip(first, second)
+    return (min(highs) - max(lows)) / max(1e-30, max(highs) - min(lows))
+
+
+def _reading(stages: Stages, dataset: Dataset, images: Split, identities: list[Identity]) -> Stages:
+    """The same stages on `images`, which say how their pictures are read."""
+    if not isinstance(stages.split, TileSplit):
+        return build_stages(images, stages.settings)
+    assert isinstance(dataset.base, MaskDataset)
+    cache = dataset.base.workspace.root / "cache" / "tiles"
+    return build_stages(stages.split.stored_in(cache, images, identities), stages.settings)
+
+
+def _announce(stages: Stages, processes: Processes) -> None:
     settings = stages.settings
-    stages.split.require_pictures()
     if settings.batch_size < processes.count:
         raise InputError(
             f"--batch-size {settings.batch_size} is over all {processes.count} processes, and each needs an image."
@@ -109,20 +173,34 @@ def _checked_splits(dataset: Dataset, split: str, stages: Stages, processes: Pro
     if settings.sync_norm and processes.device.type == "cuda" and settings.batch_size % processes.count:
         raise InputError(f"With `sync_norm`, --batch-size must be a multiple of the {processes.count} processes.")
     methods = ", ".join(settings.methods) or "baseline"
+    drawn_from = plural(len(stages.split.ids), "tile") if settings.tile_side else f"{len(stages.split.ids):,}"
     log.info(
         f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "
-        f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {len(stages.split.ids):,}."
+        f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {drawn_from}."
     )
     if settings.cache_gib:
         log.info("Steps are far slower until the ViT has seen each image once, so the time left is too long at first.")
+
+
+def _validation_split(dataset: Dataset, split: str, stages: Stages, seen: list[Identity]) -> Split | None:
+    """Without the images that are trained on. It says now what would stop `ltss eval` later."""
     if "val" not in dataset.split_names or split == "val":
-        log.warning("There is no val split to score this run on. `ltss split` makes one.")
+        log.warning("There is no val split to score this run on. Run `ltss split` first, and train on that split.")
         return None
-    if not settings.eval_every:
+    try:
+        val = replace(dataset.split("val"), classes=stages.images.classes, scaling=stages.images.scaling)
+        val.require_pictures()
+    except InputError:
+        if stages.settings.eval_every:
+            raise
         return None
-    val = dataset.split("val")
-    val.require_pictures()
-    return val
+    if copies := seen_images(identify(dataset, val), seen):
+        log.warning(
+            describe_seen(copies, val, "this run is")
+            + "Validation leaves them out, and `ltss eval` will ask what to do with them."
+        )
+        val = val.select([image_id for image_id in val.ids if image_id not in copies])
+    return val if stages.settings.eval_every and val.ids else None
 
 
 def _first_model(stages: Stages, empty: bool = False) -> nn.Module:

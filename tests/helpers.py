@@ -90,3 +90,14 @@ def first_batch(stages):
     processes = Processes.join("cpu")
     batches = Batches(stages.split, stages.settings, stages.pastes).load(stages.sampler, 0, processes, 0)
     return Learner(_first_model(stages), stages, processes), next(batches)
+
+
+def snapshot(*folders):
+    return {path: path.read_bytes() for folder in folders for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def quick_run(data, out="run", **settings):
+    """A run of two steps, for tests of what surrounds training."""
+    from ltss_train import train
+
+    return train(data, out=out, **TINY | {"model": "semantic-fpn", "steps": 2} | settings)

@@ -92,7 +92,6 @@ def test_a_missing_size_without_a_picture():
     ("annotations", "cause"),
     [
         ([], "are empty"),
-        ([{"image_id": 1, "category_id": 2, "bbox": [0, 0, 9, 9]}], "covers a pixel"),
         ([shape([], bbox=[0, 0, 9, 9]), shape([[]]), shape(None), shape([[0, 0, 9, 9]])], "covers a pixel"),
         ([shape([[2, 2, 5, 2, 9, 2]]), shape([[0] * 8]), shape(box(3.1, 3.1, 3.2, 3.2))], "covers a pixel"),
         ([shape({"size": [20, 30], "counts": [600]}), shape({"size": [20, 30], "counts": "hb0"})], "covers a pixel"),
@@ -220,3 +219,11 @@ def test_repeated_names_and_many_categories_take_linear_time():
     assert match_pictures(Path(), Path("a.json"), stated, paths) == dict(zip(paths, paths))
     assert open_dataset("data", ReadOptions(classes="names.txt")).split().label_map("a")[0, 0] == 19_998
     assert time.process_time() - start < 10
+
+
+def test_boxes_alone_give_statistics_and_no_masks():
+    boxes = [{"image_id": 1, "category_id": category, "bbox": [0, 0, 9, 9]} for category in (2, 2, 10)]
+    coco(images=[image(), image("b.png", id=2)], annotations=boxes)
+    weights = open_dataset("data").distribution().weights
+    assert {level: values.tolist() for level, values in weights.items()} == {"image": [2, 1, 1], "instance": [2, 1]}
+    assert "boxes but no outlines" in refusal("export", "data", "--format", "detectron2")

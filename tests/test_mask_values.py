@@ -123,7 +123,7 @@ def test_other_numbers_are_refused(value):
 def test_a_tiff_gives_its_stored_values(dtype, photometric, compression, without_imagecodecs):
     save_tiff("m/a.tif", stripes(0, 1, 1), dtype, photometric=photometric, compression=compression)
     if photometric == "miniswhite" and compression and dtype in ("i1", "<i2", "<u4"):  # Pillow has no such mode
-        assert "ltss[tiff]" in refusal("gini", "m")
+        assert "imagecodecs" in refusal("gini", "m")
     else:
         assert read() == ["0", "1", "1"]
 
@@ -136,7 +136,7 @@ def test_a_tiff_is_turned_as_pillow_turns_its_picture(orientation):
 
 def test_a_missing_codec_names_its_extra(without_imagecodecs):
     save_tiff("m/a.tif", stripes(0, 1), float, compression="lzw")
-    assert "ltss[tiff]" in refusal("gini", "m")
+    assert "imagecodecs" in refusal("gini", "m")
 
 
 @pytest.mark.parametrize("ink", [(0, 0, 0), (255, 255, 255), (200, 0, 0), (0,)])

@@ -262,3 +262,16 @@ def test_a_subset_of_a_label_list_takes_the_datasets_val(scenes):
     assert ltss("gini", manifest, "--dataset", scenes, "--split", "val") == ltss("gini", scenes, "--split", "val")
     from_val = ltss("build-subset", scenes, "--split", "val", "--from-list", write("ids.txt", "val_0001"))["manifest"]
     assert open_dataset(from_val).split_names == ["train"]  # its val would be what it trains on
+
+
+def test_greedy_is_not_taken_unasked_where_it_wastes_most_images():
+    # As in street scenes, every class is in every image, so greedy cannot tell which images to spare.
+    rng = np.random.default_rng(0)
+    pixels = (rng.lognormal(0, 0.6, (300, 8)) * 300 * 0.6 ** np.arange(8)).astype(int) + 1
+    rows, labels = np.nonzero(pixels)
+    ids, names = [f"{row:03}" for row in range(300)], list("abcdefgh")
+    source = table(ClassCounts.from_entries(ids, names, rows, labels, pixels.ravel(), np.full((300, 2), 100)))
+    flags = "build-subset", source.path, "--level", "pixel", "--target-gini", 0.538
+    few, most = (ltss(*flags, "--strategy", strategy)["images"] for strategy in ("greedy", "largest"))
+    assert few < most / 3
+    assert f"keeps only {few} of the 300 images, where {most} could stay" in refusal(*flags)

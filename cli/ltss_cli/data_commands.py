@@ -1,14 +1,17 @@
 """gini, scan and check."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from ltss_cli.console import say, show_json
-from ltss_cli.flags import Input, Plot
+from ltss_cli.flags import Force, Input, Plot
 from ltss_cli.source import Source
 from ltss_data.errors import InputError, plural
+from ltss_data.files import WriteError
+from ltss_data.outputs import open_output
 
 if TYPE_CHECKING:
     from ltss_data.dataset import Dataset
@@ -24,18 +27,22 @@ def gini(
         ),
     ] = None,
     plot: Plot = None,
+    force: Force = False,
 ) -> None:
     """Show how long-tailed a dataset is, or set several side by side."""
     from ltss_cli.distribution_view import show_distribution, show_side_by_side
 
+    check_plot(plot)
     distributions: dict[str, Distribution] = {}
     for given in datasets or [None]:  # type: ignore[list-item]
         dataset = source.open(given)
-        check_plot(plot, dataset)
+        source.guard([plot], dataset)
         label = dataset.name if dataset.name not in distributions else f"{dataset.name} ({len(distributions) + 1})"
         distributions[label] = dataset.distribution(source.split)
         if dataset.format not in ("counts", "table", "manifest"):
-            _store_counts(source, dataset)
+            with suppress(WriteError):  # the measures do not need it
+                _store_counts(source, dataset)
+    draw(plot, distributions, force)
     summaries = {label: distribution.summary() for label, distribution in distributions.items()}
     if len(distributions) == 1:
         source.remember(dataset)
@@ -44,32 +51,31 @@ def gini(
         show_json({"datasets": [{"name": label, **summary} for label, summary in summaries.items()]})
     else:
         show_side_by_side(summaries)
-    draw(plot, distributions)
 
 
-def check_plot(plot: Path | None, dataset: "Dataset") -> None:
+def check_plot(plot: Path | None) -> None:
     if plot:
         from ltss_data.figures.plots import plot_format
 
         plot_format(plot)
-        dataset.refuse_output(plot)
 
 
-def draw(plot: Path | None, distributions: "dict[str, Distribution]", shaded: str | None = None) -> None:
+def draw(plot: Path | None, distributions: "dict[str, Distribution]", force: bool, shaded: str | None = None) -> None:
     if plot:
         from ltss_data.figures.plots import distribution_figure, save_plot
 
-        save_plot(distribution_figure(distributions, shaded), plot)
+        save_plot(distribution_figure(distributions, shaded), plot, force)
         say(f"Plot: {plot}", stderr=True)
 
 
-def _store_counts(source: Source, dataset: "Dataset", out: Path | None = None) -> Path:
-    from ltss_data.parquet import write_counts
+def _store_counts(source: Source, dataset: "Dataset") -> Path:
+    """The workspace's table of this split, which is kept up to date."""
+    from ltss_data.parquet import holds_counts, write_counts
 
     split = source.split or dataset.main_split
-    path = out or source.workspace.file_for("counts", dataset.path, split, ".parquet")
-    dataset.refuse_output(path)
-    write_counts(path, dataset.split(split).counts)
+    path, counts = source.workspace.file_for("counts", dataset.path, split, ".parquet"), dataset.split(split).counts
+    if not holds_counts(path, counts):
+        write_counts(path, counts)
     return path
 
 
@@ -77,14 +83,20 @@ def scan(
     source: Source,
     path: Input = None,
     out: Annotated[Path | None, Option(help="The Parquet file to write. By default one in the workspace.")] = None,
+    force: Force = False,
 ) -> None:
     """Count each class's pixels in each mask, into a Parquet table."""
     from ltss_data.mask_dataset import MaskDataset
+    from ltss_data.parquet import write_counts
 
     if out and out.suffix.lower() != ".parquet":
         raise InputError(f"{out}: the table's name must end in .parquet.")
     dataset = source.open(path, "dataset")
-    table, split = _store_counts(source, dataset, out), source.split or dataset.main_split
+    split = source.split or dataset.main_split
+    source.guard([out], dataset)
+    table = out or source.workspace.file_for("counts", dataset.path, split, ".parquet")
+    with open_output(table, force=force or not out) as temporary:
+        write_counts(temporary, dataset.split(split).counts)
     counts, scanned = dataset.split(split).counts, dataset.scan(split) if isinstance(dataset, MaskDataset) else None
     decoded, skipped = (scanned.decoded, len(scanned.unreadable)) if scanned else (None, 0)
     source.remember(dataset)

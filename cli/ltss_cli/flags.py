@@ -12,7 +12,7 @@ Input = Annotated[
 RunInput = Annotated[str | None, Argument(metavar="[RUN]", help="By default the workspace's.", show_default=False)]
 Plot = Annotated[Path | None, Option(help="Draw the distributions into this PNG, SVG or PDF file.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
-Force = Annotated[bool, Option("--force", help="Overwrite --out.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that --out or --plot names.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Weights = Annotated[
     Literal["last", "best"], Option(help="The best weights were chosen on val, which inflates val scores.")
@@ -21,6 +21,9 @@ Levels = Annotated[str | None, Option("--splits", help="The levels to group clas
 Grouping = Annotated[str, Option("--groups", help="paper, head-body-tail, lvis or shots.")]
 AllowMixed = Annotated[bool, Option("--allow-mixed", help="Accept results with different scored images or groups.")]
 
+Seen = Annotated[
+    Literal["refuse", "skip", "keep"], Option(help="What to do with scored images that the model was trained on.")
+]
 Sliding = Annotated[
     bool, Option("--sliding", help="Use overlapping windows of the training crop.", rich_help_panel="Inference")
 ]

@@ -11,6 +11,9 @@ from ltss_cli.source import Source
 from ltss_data.errors import InputError
 
 if TYPE_CHECKING:
+    from ltss_data.dataset import Dataset
+    from ltss_data.leaks import Seen
+    from ltss_data.run import Run
     from ltss_data.scoring.comparison import Entry
     from ltss_train.inference import Inference
 
@@ -48,6 +51,7 @@ def eval(
         bool, Option("--raw-ids", help="The predictions hold the dataset's own values, not train ids.")
     ] = False,
     weights: flags.Weights = "last",
+    seen: flags.Seen = "refuse",
     device: flags.Device = "auto",
     out: Annotated[
         Path | None, Option(help="A new folder for the scores. By default one in the run or the workspace.")
@@ -60,18 +64,19 @@ def eval(
 ) -> None:
     """Score a run or any model's predictions: mIoU overall and for rare, common and frequent classes."""
     from ltss_cli.score_view import show_scores
-    from ltss_data.files import require_new
+    from ltss_data.outputs import require_new, require_outside
     from ltss_data.scoring.evaluation import CONFUSION_FILE, Evaluation
     from ltss_data.scoring.groupings import require_grouping
 
-    require_grouping(grouping, flags.listed(levels))
+    chosen = require_grouping(grouping, flags.listed(levels))
     if out:
         require_new(out)
+    replaces = False  # only a run's own folder for these very options is replaced
     if predictions:
         from ltss_data.scoring.predictions import score_predictions
 
         dataset = source.open(path)
-        dataset.refuse_output(out or source.workspace.root)
+        source.guard([out], dataset)
         evaluation = score_predictions(
             dataset, predictions, split=source.split, raw_ids=raw_ids, workers=source.workers
         )
@@ -79,50 +84,63 @@ def eval(
         source.remember(dataset)
     elif path and (Path(path) / CONFUSION_FILE).is_file():
         source.announce(f"Input: {path}")
+        source.guard([out])
         evaluation = Evaluation.load(Path(path))
     else:
+        from ltss_data.scoring.comparison import seen_variant
         from ltss_train.evaluation import evaluate
 
         run = source.open_run(path)
         dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision)
-        dataset.refuse_output(out or run.folder)
+        source.guard([out], dataset, run)
+        require_outside(run.folder, [dataset.base.path])
         evaluation = evaluate(
-            run, dataset, split=source.split, weights=weights, device=device, inference=inference, calibrated=calibrated
+            run,
+            dataset,
+            split=source.split,
+            weights=weights,
+            device=device,
+            inference=inference,
+            calibrated=calibrated,
+            seen=seen,
         )
         variant = {"best": weights == "best", "calibrated": calibrated, "sliding": sliding, "flip": flip}
         variant |= {"x" + "+".join(f"{scale:g}" for scale in inference.scales): inference.scales != (1,)}
-        variant |= {"bf16": precision == "bf16"}
-        out = out or run.scores_folder(
-            evaluation.about["split"], source.dataset, "-".join(filter(variant.get, variant))
-        )
+        variant |= {"bf16": precision == "bf16", seen_variant(seen): True, source.reading_variant(run): True}
+        variant |= {grouping: grouping != "paper", "+".join(chosen): chosen != require_grouping(grouping, None)}
+        variant |= {f"{miou_rule}-rule": miou_rule != "union"}
+        if not out:
+            out, replaces = (
+                run.scores_folder(evaluation.about["split"], source.dataset, *filter(variant.get, variant)),
+                True,
+            )
         source.remember_run(run)
     scores = evaluation.scores(flags.listed(levels), grouping, miou_rule)
     if out and is_first_process():
-        evaluation.save(out, scores)
+        evaluation.save(out, scores, replaces)
     if source.json:
         return show_json(scores | {"folder": str(out or path)})
     show_scores(scores, per_class)
     return say(f"Scores: {out or path}")
 
 
-def _entries(source: Source, paths: list[str], device: str) -> "list[Entry]":
+def _entries(source: Source, paths: list[str], device: str, seen: "Seen", outputs: list[Path | None]) -> "list[Entry]":
     """A run is scored first, unless it has scores of its last weights on the data as it is now."""
     from ltss_data.run import RECORD_FILE, Run
-    from ltss_data.scoring.comparison import has_current_scores, load_entries
+    from ltss_data.scoring.comparison import load_entries
 
     source.announce(f"Input: {', '.join(paths)}")
-    split = source.split or "val"
-    for run in (Run.open(path) for path in paths if (Path(path) / RECORD_FILE).is_file()):
-        folder = run.scores_folder(split, source.dataset)
-        has_scores = has_current_scores(run, folder)
-        if has_scores and not (source.dataset or run.dataset_place.exists()):
-            continue
-        dataset = source.run_data(run)
-        if not has_current_scores(run, folder, dataset.split(split).counts.fingerprint()):
-            from ltss_train.evaluation import current_scores  # only now, as it needs torch
+    split, runs = source.split or "val", [Run.open(path) for path in paths if (Path(path) / RECORD_FILE).is_file()]
+    for run in runs:
+        source.workspace.require_outside(run.dataset_place)
+    source.guard(outputs, *runs)
 
-            current_scores(run, dataset, split, folder, device)
-    return load_entries(paths, split, source.dataset)
+    def score(run: "Run", dataset: "Dataset", folder: Path) -> None:
+        from ltss_train.evaluation import current_scores  # only now, as it needs torch
+
+        current_scores(run, dataset, split, folder, device, seen)
+
+    return load_entries(paths, split, source.dataset, seen=seen, open_data=source.run_data, score=score)
 
 
 def compare(
@@ -133,6 +151,8 @@ def compare(
     levels: flags.Levels = None,
     grouping: flags.Grouping = "paper",
     allow_mixed: flags.AllowMixed = False,
+    seen: flags.Seen = "refuse",
+    force: flags.Force = False,
     device: flags.Device = "auto",
     out: Annotated[
         list[Path] | None, Option(help="Also write the table to this .md, .csv, .tex or .json file; may be repeated.")
@@ -142,9 +162,10 @@ def compare(
     from ltss_cli.score_view import show_comparison
     from ltss_data.scoring import comparison, tables
 
-    result = comparison.compare(_entries(source, paths, device), flags.listed(levels), grouping, allow_mixed)
+    entries = _entries(source, paths, device, seen, list(out or ()))
+    result = comparison.compare(entries, flags.listed(levels), grouping, allow_mixed)
     for path in out or ():
-        tables.export_comparison(result, path)
+        tables.export_comparison(result, path, force)
     show_json(result) if source.json else show_comparison(result)
 
 
@@ -159,6 +180,8 @@ def report(
     ] = None,
     out: Annotated[Path | None, Option(help="The HTML file. By default a new one in the workspace.")] = None,
     allow_mixed: flags.AllowMixed = False,
+    seen: flags.Seen = "refuse",
+    force: flags.Force = False,
     device: flags.Device = "auto",
 ) -> None:
     """Write one self-contained HTML page about a dataset or about runs."""
@@ -171,24 +194,24 @@ def report(
     if len(paths) > 1 or any((Path(path) / name).is_file() for path in paths for name in (RECORD_FILE, CONFUSION_FILE)):
         from ltss_data.figures.run_report import write_run_report
 
-        entries, split, predictors = _entries(source, paths, device), None, {}
+        entries, split, predictors = _entries(source, paths, device, seen, [out]), None, {}
         runs = {entry.label: entry.run for entry in entries if entry.run}
         if runs and (source.dataset or next(iter(runs.values())).dataset_place.exists()):
             from ltss_train.evaluation import scored_split
             from ltss_train.inference import Predictor
 
             first = next(iter(runs.values()))
-            split = scored_split(first, source.run_data(first), source.split or "val")
+            split, _ = scored_split(first, source.run_data(first), source.split or "val", seen)
             predictors = {label: Predictor.load(run, device=device) for label, run in runs.items()}
         out = out or source.workspace.new_path("reports", "-".join(entry.label for entry in entries), ".html")
-        write_run_report(entries, out, split, predictors, allow_mixed)
+        write_run_report(entries, out, split, predictors, allow_mixed, force)
     else:
         from ltss_data.figures.dataset_report import write_dataset_report
 
         dataset = source.open(paths[0] if paths else None)
+        source.guard([out])
         out = out or source.workspace.new_path("reports", dataset.name, ".html")
-        dataset.refuse_output(out)
-        write_dataset_report(dataset, out, source.split, source.workers)
+        write_dataset_report(dataset, out, source.split, source.workers, force)
         source.remember(dataset)
     show_json({"report": str(out)}) if source.json else say(f"Report: {out}")
 
@@ -220,6 +243,7 @@ def predict(
     if len(paths) > 2:
         raise InputError("predict takes a run and one image or folder. Name the folder that holds the images.")
     run = source.open_run(paths[0] if len(paths) == 2 else None)
+    source.guard([out], run)
     predictor = Predictor.load(run, weights, device, _inference(sliding, flip, scales, precision), calibrated)
     out = out or source.workspace.new_path("predictions", run.folder.resolve().name)
     count = predict_files(predictor, paths[-1], out, overlays)
@@ -237,6 +261,7 @@ def calibrate(
         Literal["image", "pixel"] | None,
         Option(help="Of the class prior. By default image, or pixel for a per-pixel model."),
     ] = None,
+    seen: flags.Seen = "refuse",
     device: flags.Device = "auto",
 ) -> None:
     """Tune a logit adjustment for the tail, and show what the frequent classes pay."""
@@ -246,7 +271,7 @@ def calibrate(
 
     run = source.open_run(path)
     result = calibration.calibrate(
-        run, source.run_data(run), split=source.split or "val", tune_on=tune_on, level=level, device=device
+        run, source.run_data(run), split=source.split or "val", tune_on=tune_on, level=level, device=device, seen=seen
     )
     table = comparison.compare(
         [comparison.Entry("unadjusted", result.before), comparison.Entry("adjusted", result.after)]

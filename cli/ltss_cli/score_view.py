@@ -35,6 +35,11 @@ def show_scores(scores: dict[str, Any], per_class: bool = False) -> None:
         say(f"* Few images: most of the group's classes are in under {FEW_IMAGES}, so its interval is too narrow.")
     if scores["about"].get("chosen_on_val"):
         say("These weights were chosen on val, which inflates val scores.", "yellow")
+    seen = scores["about"].get("seen", {})
+    if seen.get("skipped"):
+        say(f"Left out: {plural(seen['skipped'], 'image')} that the model was trained on.")
+    if seen.get("kept"):
+        say(f"The model was trained on {seen['kept']:,} of these images, so this is no held-out score.", "yellow")
     if per_class:
         columns = zip(
             scores["names"], scores["iou"], intervals["iou"], scores["support"]["images"], scores["support"]["pixels"]

@@ -1,6 +1,8 @@
 """The input of a command: the flags that say how to read a dataset, and the chain that supplies what is left out."""
 
 import os
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,6 +13,7 @@ from typer import Option
 from ltss_cli.console import is_first_process, say
 from ltss_data.errors import InputError
 from ltss_data.options import ReadOptions
+from ltss_data.outputs import require_outside
 from ltss_data.workspace import Chain, Workspace
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ class Source:
 
     @property
     def options(self) -> ReadOptions:
-        classes = os.path.abspath(self.classes) if self.classes else None
+        classes = str(self.classes) if self.classes else None
         return ReadOptions(
             self.format and self.format.lower(),
             classes,
@@ -81,6 +84,19 @@ class Source:
         self.announce(f"Input: {path}" + (f" ({self.split})" if self.split else ""))
         return open_dataset(path, options, source=copy, workspace=self.workspace, workers=self.workers)
 
+    def guard(self, outputs: "Iterable[Path | None]", *inputs: "Dataset | Run") -> None:
+        """Before any work: nothing may go into the data of these inputs, or into the workspace's dataset."""
+        from ltss_data.dataset import Dataset
+        from ltss_data.extent import folders_of
+
+        if not (paths := [path for path in outputs if path]):
+            return
+        keep_out = [Path(place) for place in (self.workspace.chain().dataset, self.dataset) if place]
+        for given in inputs:
+            keep_out += folders_of(given) if isinstance(given, Dataset) else given.data_folders(self.workspace)
+        for path in paths:
+            require_outside(path, keep_out)
+
     def chain_with(self, dataset: "Dataset") -> Chain:
         from ltss_data.manifest import Subset
 
@@ -105,10 +121,17 @@ class Source:
                 "Give one, or run `ltss train`."
             )
         self.announce(f"Input: {path}" + (f" ({self.split})" if self.split else ""))
-        return Run.open(path)
+        run = Run.open(path)
+        self.workspace.require_outside(run.dataset_place)
+        return run
 
     def run_data(self, run: "Run") -> "Dataset":
         return run.dataset(self.dataset, self.options, self.workspace, self.workers)
+
+    def reading_variant(self, run: "Run") -> str:
+        """Part of the name of scores on data that these flags read in another way than the run does."""
+        options = run.record.data.options.overridden_by(self.options)
+        return "" if options == run.record.data.options else f"read-{zlib.crc32(msgspec.json.encode(options)):08x}"
 
     def remember_run(self, run: "Run") -> None:
         folder, data = os.path.abspath(run.folder), run.record.data

@@ -12,9 +12,9 @@ from ltss_cli.flags import Force, Input, Plot, Seed, Weights
 from ltss_cli.source import Source
 from ltss_data.errors import InputError, plural, printable, some
 from ltss_data.options import ReadOptions
+from ltss_data.outputs import FORCE, require_new
 
 if TYPE_CHECKING:
-    from ltss_data.dataset import Dataset
     from ltss_data.manifest import Manifest
 
 Out = Annotated[Path | None, Option(help="The manifest to write. By default a new one in the workspace.")]
@@ -26,8 +26,9 @@ def build_subset(
     target_gini: Annotated[float | None, Option(help="The Gini coefficient to reach.")] = None,
     level: Annotated[Literal["image", "pixel"], Option(help="Of the target or the match.")] = "image",
     strategy: Annotated[
-        Literal["greedy", "largest"], Option(help="The paper's, or the one that keeps most images.")
-    ] = "greedy",
+        Literal["greedy", "largest"] | None,
+        Option(help="The paper's, or the one that keeps most images.", show_default="greedy"),
+    ] = None,
     max_removed: Annotated[float | None, Option(help="A number of images, or below 1 a share of them.")] = None,
     min_images: Annotated[int, Option(min=1, help="Every class keeps this many, or all that it has.")] = 1,
     match: Annotated[str | None, Option(help="A CSV of per-class counts to get near to, or 'published'.")] = None,
@@ -50,9 +51,11 @@ def build_subset(
         options = dataset.options.overridden_by(ReadOptions(load_benchmark(benchmark).source))
         dataset = open_dataset(dataset.path, options, workspace=source.workspace, workers=source.workers)
     control_out = out and out.with_name(f"{out.stem}-control.json")
-    for target in filter(None, (out, control_out if control else None)):
-        _check_out(target, dataset, force)
-    check_plot(plot, dataset)
+    targets = [out, control_out] if control else [out]
+    source.guard([*targets, plot], dataset)
+    for target in filter(None, targets):
+        _check_out(target, force)
+    check_plot(plot)
     manifest = build.build_subset(
         dataset,
         target_gini,
@@ -71,12 +74,16 @@ def build_subset(
     manifests = {"subset": manifest} | (
         {"control": build.build_control(dataset, manifest, source.split)} if control else {}
     )
-    paths = {"manifest": _write(source, manifest, out, name)}
+    if plot:
+        whole = dataset.split(source.split)
+        subsets = {label: whole.select(subset.train).distribution() for label, subset in manifests.items()}
+        draw(plot, {"source": whole.distribution()} | subsets, force, "subset")
+    paths = {"manifest": _write(source, manifest, out, name, force)}
     if control:
-        paths["control"] = _write(source, manifests["control"], control_out, f"{name}-control")
+        paths["control"] = _write(source, manifests["control"], control_out, f"{name}-control", force)
     source.remember(dataset, manifest=paths["manifest"], run=None)
 
-    statistics, whole = manifest.statistics, dataset.split(source.split)
+    statistics = manifest.statistics
     if source.json:
         extras = {
             "source": statistics["before"],
@@ -87,13 +94,6 @@ def build_subset(
     else:
         _show_subsets(manifests, benchmark)
         say("\n" + "\n".join(f"{kind.capitalize()}: {written}" for kind, written in paths.items()))
-    if plot:
-        draw(
-            plot,
-            {"source": whole.distribution()}
-            | {label: whole.select(own.train).distribution() for label, own in manifests.items()},
-            "subset",
-        )
 
 
 def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> None:
@@ -128,19 +128,18 @@ def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> No
         say(f"This is a rebuilt {definition.title}, not the authors' own list of images, which was never released.")
 
 
-def _check_out(out: Path, dataset: "Dataset", force: bool) -> None:
-    dataset.refuse_output(out)
+def _check_out(out: Path, force: bool) -> None:
     if out.suffix.lower() != ".json" or out.is_dir():
         raise InputError(f"{out}: a manifest is a file whose name ends in .json.")
-    if out.exists() and not force:
-        raise InputError(f"{out} exists already. Choose another --out, or pass --force to overwrite it.")
+    if not force:
+        require_new(out, FORCE)
 
 
-def _write(source: Source, manifest: "Manifest", out: Path | None, name: str) -> str:
+def _write(source: Source, manifest: "Manifest", out: Path | None, name: str, force: bool) -> str:
     from ltss_data.manifest import write_manifest
 
     path = out or source.workspace.new_path("manifests", name, ".json")
-    write_manifest(path, manifest)
+    write_manifest(path, manifest, force)
     return os.path.abspath(path)
 
 
@@ -160,10 +159,11 @@ def split(
     from ltss_data.splitting import split_dataset
 
     dataset = source.open(path, "dataset")
+    source.guard([out], dataset)
     if out:
-        _check_out(out, dataset, force)
+        _check_out(out, force)
     manifest = split_dataset(dataset, val, test, group_by=group_by, seed=seed, split=source.split)
-    written = _write(source, manifest, out, f"{dataset.name}-split")
+    written = _write(source, manifest, out, f"{dataset.name}-split", force)
     source.remember(dataset, split=written, manifest=written, run=None)
     if source.json:
         return show_json(manifest.statistics | {"manifest": written})
@@ -201,6 +201,7 @@ def export(
         from ltss_train.interop.checkpoint import export_transformers
 
         run = source.open_run(path)
+        source.guard([out])
         out = out or source.workspace.new_path("exports", f"{run.folder.name}-transformers")
         export_transformers(run, out, weights)
     else:
@@ -208,6 +209,7 @@ def export(
 
         format, source.format = exporting.export_format(format), dataset_format
         dataset = source.open(path)
+        source.guard([out])
         out = out or source.workspace.new_path("exports", f"{dataset.name}-{format}", exporting.EXPORTS[format][1])
         exporting.export(dataset, format, out, source.split)
         source.remember(dataset)

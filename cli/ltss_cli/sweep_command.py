@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from ltss_cli.console import say, show_json, show_table
+from ltss_cli.flags import Seen
 from ltss_cli.source import Source
 from ltss_cli.train_commands import collect_settings
 from ltss_data.errors import InputError, bullets, plural, printable
@@ -31,6 +32,7 @@ def sweep(
         str, Option(help="Only the runs with this in their name; * is any text.", show_default=False)
     ] = "*",
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs.")] = False,
+    seen: Seen = "refuse",
     preset: Annotated[str | None, Option(help="For every run, whatever the grid says; so are the next three.")] = None,
     steps: Annotated[int | None, Option(help="Optimiser steps.")] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
@@ -52,10 +54,11 @@ def sweep(
         named[name.strip()] = source.open(place)
     needs_default = needs_dataset(grid_path(grid), settings)
     dataset = source.open(path) if path or needs_default or (source.dataset and not data) else None
+    source.guard([out])
     planned = plan_sweep(grid, dataset, data=named, out=out, only=only, workspace=source.workspace, **settings)
     if dry_run:
         return show_json({"runs": _rows(planned), "missing": planned.missing}) if source.json else _show_plan(planned)
-    result = run_sweep(planned)
+    result = run_sweep(planned, seen)
     if source.json:
         show_json({"runs": _rows(planned), "comparisons": result.comparisons, "failures": result.failures})
     for name, comparison in () if source.json else result.comparisons.items():

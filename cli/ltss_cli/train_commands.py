@@ -54,6 +54,16 @@ def train(
         int | None, _setting("Images per forward pass. By default the whole batch, or in one process as many as fit.")
     ] = None,
     lr: Annotated[float | None, _setting("The learning rate.")] = None,
+    flip: Annotated[
+        bool | None,
+        Option(
+            "--flip/--no-flip",
+            help="Mirror half of the images, with left and right classes swapped. "
+            "By default on, unless a class with a side has no partner.",
+            rich_help_panel="Settings",
+            show_default=False,
+        ),
+    ] = None,
     seed: Annotated[int | None, _setting("By default 0.")] = None,
     device: Annotated[str | None, _setting("auto, cpu, cuda or cuda:N.")] = None,
     precision: Annotated[
@@ -100,6 +110,7 @@ def train(
             description = describe(plan(dataset, source.split, config, **settings)) | {"warnings": warnings_so_far()}
             source.remember(dataset)
             return show_json(description) if source.json else _show_plan(description)
+        source.guard([out])
         run = training.train(
             dataset,
             split=source.split,
@@ -153,7 +164,8 @@ def _show_plan(plan: dict[str, Any]) -> None:
     ]
     half = (len(cells) + 1) // 2
     show_table(["Settings", ""], zip(cells[:half], [*cells[half:], ""]), text_columns=2)
-    say(f"\n{plan['steps']:,} steps: {plan['epochs']:.1f} epochs of {plan['images']:,} images.")
+    tiles = f"{plan['tiles']:,} tiles from " if plan["tiles"] else ""
+    say(f"\n{plan['steps']:,} steps: {plan['epochs']:.1f} epochs of {tiles}{plan['images']:,} images.")
     columns = {"classes": "classes", "seen_baseline": "seen without\nthe method", "seen_method": "seen with it"}
     if "queries" in settings:
         _show_queries(plan)

@@ -10,8 +10,9 @@ from PIL import Image
 
 from ltss_data.check import check_dataset
 from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Split
+from ltss_data.dataset import Dataset, Split
 from ltss_data.errors import InputError
+from ltss_data.extent import folders_of
 from ltss_data.figures.overlays import class_colours
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import distribution_figure
@@ -19,15 +20,21 @@ from ltss_data.label_datasets import CountTable
 from ltss_data.manifest import Subset
 from ltss_data.measures import frequency_groups, group_names
 from ltss_data.opening import DatasetLike, as_dataset
+from ltss_data.outputs import open_output
 from ltss_data.ragged import take_rows
 
 RAREST_SHOWN, CROPS, COMPANIONS, FINDINGS_SHOWN = 12, 3, 5, 200
 
 
 def write_dataset_report(
-    dataset: DatasetLike, path: Path, split: str | None = None, workers: int | None = None
+    dataset: DatasetLike, path: str | Path, split: str | None = None, workers: int | None = None, force: bool = False
 ) -> None:
     dataset = as_dataset(dataset)
+    with open_output(path, folders_of(dataset), force) as temporary:
+        _write(dataset, temporary, split, workers)
+
+
+def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None) -> None:
     split, has_images = split or dataset.main_split, not isinstance(dataset, CountTable)
     findings = defaultdict(list)
     for finding in check_dataset(dataset, workers=workers) if has_images else ():

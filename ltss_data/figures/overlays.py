@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ltss_data.files import atomic
 
 LEGEND_ROWS = 30
+MAX_SIDE = 16_000  # of an overlay, which is for looking at; JPEG ends at 65,500
 
 
 @lru_cache(maxsize=4)
@@ -42,7 +43,9 @@ def overlay_with_legend(picture: Image.Image, labels: np.ndarray, names: list[st
     shown = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]
     rows = [(label, " ".join(names[label].split())[:32]) for label in shown[:LEGEND_ROWS]]
     rows += [(-1, f"and {len(shown) - LEGEND_ROWS} more")] if len(shown) > LEGEND_ROWS else []
-    line = max(16, picture.height // 32)
+    if (step := -(-max(picture.size) // MAX_SIDE)) > 1:
+        picture, labels = picture.reduce(step), labels[::step, ::step]
+    line = max(16, min(picture.height, 4 * picture.width) // 32)
     font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", int(0.7 * line))
     width = 2 * line + int(max(font.getlength(text) for _, text in rows))
     sheet = Image.new("RGB", (picture.width + width, max(picture.height, line * (len(rows) + 1))), "white")

@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from ltss_data.errors import InputError, printable
-from ltss_data.files import atomic
 from ltss_data.measures import LEVELS, Distribution, Groups, Level, frequency_groups, gini
+from ltss_data.outputs import open_output
 
 FORMATS = ("png", "svg", "pdf")
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito's, for any colour vision
@@ -29,9 +29,13 @@ def plot_format(path: Path) -> str:
     return path.suffix.lower()[1:]
 
 
-def save_plot(figure: Figure, path: Path) -> None:
-    with atomic(path) as temporary, matplotlib.rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
-        figure.savefig(temporary, format=plot_format(path), dpi=200)
+def save_plot(figure: Figure, path: str | Path, force: bool = False) -> None:
+    format = plot_format(Path(path))
+    # Journals refuse Type 3 fonts. Without a date or random ids, the same figure is the same file.
+    style: Any = {"pdf.fonttype": 42, "svg.hashsalt": "ltss"}
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(format)
+    with open_output(path, force=force) as temporary, matplotlib.rc_context(style):
+        figure.savefig(temporary, format=format, dpi=200, metadata=undated)
 
 
 def distribution_figure(distributions: Mapping[str, Distribution], shaded: str | None = None) -> Figure:

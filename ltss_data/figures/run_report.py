@@ -1,6 +1,7 @@
 """One page about runs or scored folders: their scores, and why their tail classes fail."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from ltss_data.figures.overlays import class_colours, overlay
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import iou_figure, training_figure
 from ltss_data.measures import frequency_groups, group_names
+from ltss_data.outputs import open_output
+from ltss_data.pictures import Scaling
 from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.tables import caption, cells
 
@@ -21,15 +24,25 @@ Predict = Callable[[Image.Image], np.ndarray]
 
 def write_run_report(
     entries: list[Entry],
-    path: Path,
+    path: str | Path,
     split: Split | None = None,
     predictors: Mapping[str, Predict] | None = None,
     allow_mixed: bool = False,
+    force: bool = False,
 ) -> None:
     """The examples need the scored split and, by each entry's label, something that predicts."""
+    keep_out = [entry.run.dataset_place for entry in entries if entry.run]
+    with open_output(path, keep_out, force) as temporary:
+        _write(entries, temporary, split, predictors or {}, allow_mixed)
+
+
+def _write(
+    entries: list[Entry], path: Path, split: Split | None, predictors: Mapping[str, Predict], allow_mixed: bool
+) -> None:
     comparison, first = compare(entries, allow_mixed=allow_mixed), entries[0].evaluation
     scores = {entry.label: entry.evaluation.scores(rule="truth") for entry in entries}
     metrics = {entry.label: entry.run.metrics() for entry in entries if entry.run}
+    scalings = {entry.label: entry.run.record.scaling for entry in entries if entry.run}
     write_page(
         path,
         "runs.html",
@@ -39,7 +52,7 @@ def write_run_report(
         training_figure=metrics and training_figure(metrics),
         iou_figure=iou_figure({label: own["iou"] for label, own in scores.items()}, first.weights),
         tails={entry.label: _tail_rows(entry, scores[entry.label]) for entry in entries},
-        examples=_examples(split, first.weights["image"], predictors) if split and predictors else [],
+        examples=_examples(split, first.weights["image"], predictors, scalings) if split and predictors else [],
     )
 
 
@@ -76,7 +89,9 @@ def _tail_rows(entry: Entry, scores: dict[str, Any]) -> list[dict[str, Any]]:
     return rows
 
 
-def _examples(split: Split, train_images: np.ndarray, predictors: Mapping[str, Predict]) -> list[dict[str, Any]]:
+def _examples(
+    split: Split, train_images: np.ndarray, predictors: Mapping[str, Predict], scalings: Mapping[str, Scaling]
+) -> list[dict[str, Any]]:
     """The rarest classes that were trained on, each in the scored image that shows most of it."""
     names, scored, examples = split.classes.names, split.counts.weights(), []
     for label in [label for label in np.argsort(train_images, kind="stable") if train_images[label] and scored[label]][
@@ -86,7 +101,11 @@ def _examples(split: Split, train_images: np.ndarray, predictors: Mapping[str, P
         picture, truth = split.sample(image_id)
         window = window_around(truth == label)
         panels: list[tuple[str, Image.Image, Any]] = [("image", thumbnail(picture, window), (None, None))]
-        for title, labels in [("truth", truth), *((title, predict(picture)) for title, predict in predictors.items())]:
+        label_maps = [("truth", truth)]
+        for title, predict in predictors.items():
+            as_trained = replace(split, scaling=scalings.get(title, split.scaling))
+            label_maps.append((title, predict(as_trained.sample(image_id)[0])))
+        for title, labels in label_maps:
             verdict = np.bincount(labels[truth == label]).argmax()
             panel = thumbnail(overlay(picture, labels, len(names)), window, labels == label)
             panels.append((title, panel, (names[verdict], class_colours(len(names))[verdict].tolist())))

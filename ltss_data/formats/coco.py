@@ -31,19 +31,11 @@ def find_coco_files(root: Path, tree: dict[str, list[str]]) -> list[Path]:
     paths = [root / folder / name for folder, names in tree.items() for name in names if name.lower().endswith(".json")]
     if len(paths) > MAX_FILES:
         paths = [path for path in paths if _TOP_KEY.search(_ascii(path, 4096))]
-    found, others = [], []
-    for path in paths:
-        if path.name.startswith(_OTHER_TASKS):
-            others.append(path)
-            continue
-        text = _ascii(path)
-        if b'"annotations"' in text and (b'"categories"' in text or (b'"category_id"' in text and b'"images"' in text)):
-            found.append(path)
-        elif b'"images"' in text and b'"file_name"' in text:
-            others.append(path)
-    if found and others:
-        _note_left_out(root, others)
-    return found
+    return [path for path in paths if not path.name.startswith(_OTHER_TASKS) and _has_annotations(_ascii(path))]
+
+
+def _has_annotations(text: bytes) -> bool:
+    return b'"annotations"' in text and (b'"categories"' in text or (b'"category_id"' in text and b'"images"' in text))
 
 
 def _ascii(path: Path, limit: int = -1) -> bytes:
@@ -52,17 +44,13 @@ def _ascii(path: Path, limit: int = -1) -> bytes:
         return file.read(limit).replace(b"\0", b"")
 
 
-def _note_left_out(root: Path, paths: list[Path]) -> None:
-    log.info(f"Left out, as they hold no segmentations: {some(path.relative_to(root) for path in paths)}")
-
-
 def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
     documents = [Document.read(path) for path in paths]
     unlabelled = [document.path for document in documents if not document.content.annotations]
     if len(unlabelled) == len(documents):
         raise InputError(f"{paths[0]}: its `annotations` are empty. Label the images, and export them again.")
     if unlabelled:
-        _note_left_out(root, unlabelled)
+        log.info(f"Left out, as they hold no annotations: {some(path.relative_to(root) for path in unlabelled)}")
     documents = [document for document in documents if document.content.annotations]
     formats = sorted({document.format for document in documents})
     if not format and len(formats) > 1:
@@ -98,8 +86,11 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
         )
     if root.name in ("annotations", "lvis"):  # the pictures lie beside it
         root = root.parent
+    only_boxes = format != "coco-panoptic" and all(
+        len(annotation.segmentation) < 10 for document in ordered for annotation in document.content.annotations
+    )
     splits: dict[str, Callable[[], Listing]] = {
-        split: partial(_listing, root, sources, values, 0 if has_background else VOID, format)
+        split: partial(_listing, root, sources, values, 0 if has_background else VOID, format, only_boxes)
         for split, sources in by_split.items()
     }
     counted = np.array(sorted({value for mapping in values.values() for value in mapping.values()}))
@@ -108,7 +99,12 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
         int(key): value for document in ordered[::-1] for key, value in values[document.path].items() if key.isdecimal()
     }
     return Layout(
-        format, splits, {"declared": ClassTable.numbered(names)}, instance_values=counted, category_values=categories
+        format,
+        splits,
+        {"declared": ClassTable.numbered(names)},
+        instance_values=counted,
+        category_values=categories,
+        only_boxes=only_boxes,
     )
 
 
@@ -144,7 +140,9 @@ def _categories(document: Document) -> list[tuple[str, str]]:
     return sorted(names.items(), key=lambda category: (len(category[0]), category[0]))
 
 
-def _listing(root: Path, documents: list[Document], values: Values, uncovered: int, format: str) -> Listing:
+def _listing(
+    root: Path, documents: list[Document], values: Values, uncovered: int, format: str, only_boxes: bool
+) -> Listing:
     by_path: dict[str, Entry] = {}
     for document in documents:
         _gather(document, values[document.path], format, by_path)
@@ -152,6 +150,9 @@ def _listing(root: Path, documents: list[Document], values: Values, uncovered: i
     folders = [path[: path.rfind("/") + 1] for path in by_path]
     stems = [stem_of(path.rpartition("/")[2]) for path in by_path]
     entries = dict(zip(image_ids(folders, stems, [f"{source} ({path})" for path in by_path]), by_path.values()))
+    instances = {image_id: entry.values for image_id, entry in entries.items()}
+    if only_boxes:
+        return Listing({}, dict, instances)
     state = hash(
         (PAINTING_VERSION, uncovered, *(number for d in documents for number in (d.stamp, *values[d.path].values())))
     )
@@ -162,7 +163,6 @@ def _listing(root: Path, documents: list[Document], values: Values, uncovered: i
     else:
         pictures = Pictures(root, source, entries, is_sample=format == "lvis")
         masks = _painted_masks(source, entries, pictures, state, uncovered)
-    instances = {image_id: entry.values for image_id, entry in entries.items()}
     return Listing(dict(sorted(masks.items())), pictures.files, instances)
 
 

@@ -86,6 +86,8 @@ def stated_classes(path: Path, config: Config, layout: Layout) -> ClassTable | N
     for value, target in config.remap.items():
         if (number := parse_number(value)) is None:
             raise InputError(f"{path}: [remap] maps stored numbers to classes, and '{value}' is no number.")
+        if number in remap:
+            raise InputError(f"{path}: [remap] has the value {number} twice. Keep one.")
         remap[number] = IGNORE if target == "ignore" else train_id(target)
     # With values beyond the table's, the masks follow another numbering, and a class's own number may mean anything.
     renumbered = {own for number, own in remap.items() if number not in table.numbers and own != IGNORE}

@@ -45,6 +45,7 @@ class Layout:
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
     category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
+    only_boxes: bool = False  # its listings have instances, and no masks
     reads: Callable[[str], bool] = lambda path: False  # whether a file, or a "folder/", is read besides the masks
 
     def adopting(self, table: ClassTable, origin: object) -> ClassTable:

@@ -102,7 +102,7 @@ def _samples_by_pillow(page: "TiffPage", data: bytes) -> np.ndarray:
     is_grey = bands == 1 and has_mode and is_in_order
     is_plain = bits == 8 and (is_rgb or (bands == 2 and _has_alpha(page)))
     if page.compression not in _PILLOW_CODECS or not (is_deep_rgb or is_grey or is_plain):
-        raise UnreadableError("its compression needs a further package: pip install 'ltss[tiff]'")
+        raise UnreadableError("its compression needs a further package: pip install imagecodecs")
     if is_deep_rgb:
         return _rgb_bytes(data, "L").astype(np.uint16) << 8 | _rgb_bytes(data, "B")
     with open_image(data) as image:

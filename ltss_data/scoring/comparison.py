@@ -1,14 +1,17 @@
 """Several models on one split, as in the paper's Table II: differences from the first, with paired intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ltss_data.dataset import Dataset
 from ltss_data.errors import InputError
 from ltss_data.files import read_json
+from ltss_data.identity import content_digests, identify
+from ltss_data.leaks import Seen
 from ltss_data.measures import frequency_groups, group_names
 from ltss_data.run import RECORD_FILE, RESUMABLE, Run
 from ltss_data.scoring.evaluation import Evaluation
@@ -32,8 +35,19 @@ class Entry:
         return settings, self.run.counts.fingerprint(), self.evaluation.about.get("step")
 
 
-def load_entries(paths: Sequence[str | Path], split: str = "val", other_data: Path | None = None) -> list[Entry]:
-    """Of runs, whose last weights must have been scored, and of folders that `ltss eval` wrote."""
+def load_entries(
+    paths: Sequence[str | Path],
+    split: str = "val",
+    other_data: str | Path | None = None,
+    *,
+    seen: Seen = "refuse",
+    open_data: Callable[[Run], Dataset] | None = None,
+    score: Callable[[Run, Dataset, Path], object] | None = None,
+) -> list[Entry]:
+    """Of runs, and of folders that `ltss eval` wrote.
+
+    A run needs scores of its last weights on its data as that is now. `score` makes them where they are missing.
+    """
     folders = [Path(path).resolve() for path in paths]
     if len(set(folders)) < len(folders):
         raise InputError("One result is named twice. Name each once.")
@@ -41,20 +55,40 @@ def load_entries(paths: Sequence[str | Path], split: str = "val", other_data: Pa
     entries = []
     for folder in folders:
         run = Run.open(folder) if (folder / RECORD_FILE).exists() else None
-        scores = run.scores_folder(split, other_data) if run else folder
+        scores = run.scores_folder(split, other_data, seen_variant(seen)) if run else folder
         if run:
             run.warn_if_unfinished()
-        if run and not has_current_scores(run, scores):
-            raise InputError(f"{folder}: its last weights have no {split} scores. Run `ltss eval {folder}` first.")
+            # Where the data is gone, the stored scores are all that there is.
+            needs_data = other_data or run.dataset_place.exists() or not has_current_scores(run, scores)
+            dataset = (open_data(run) if open_data else run.dataset(other_data)) if needs_data else None
+            if dataset and not has_current_scores(run, scores, data_state(dataset, split)):
+                if score is None:
+                    raise InputError(
+                        f"{folder}: its last weights have no scores on {split} as it is now. "
+                        f"Run `ltss eval {folder}` first."
+                    )
+                score(run, dataset, scores)
         entries.append(Entry("/".join(folder.parts[-depth:]), Evaluation.load(scores), run))
     return entries
 
 
-def has_current_scores(run: Run, folder: Path, data_fingerprint: str | None = None) -> bool:
+def seen_variant(seen: Seen) -> str:
+    """What a folder of scores has in its name."""
+    return "" if seen == "refuse" else f"seen-{seen}"
+
+
+def data_state(dataset: Dataset, split: str) -> dict[str, str]:
+    """It changes with any label or picture of the split."""
+    data = dataset.split(split)
+    return {"data": data.counts.fingerprint(), **content_digests(identify(dataset, data))}
+
+
+def has_current_scores(run: Run, folder: Path, state: dict[str, str] | None = None) -> bool:
     if not (folder / "scores.json").exists():
         return False
-    about = read_json(folder / "scores.json", dict)["about"]
-    return about["step"] == run.progress().get("step") and data_fingerprint in (None, about["data"])
+    about = read_json(folder / "scores.json", dict).get("about", {})
+    expected = {"step": run.progress().get("step"), **(state or {})}
+    return all(about.get(key) == value for key, value in expected.items())
 
 
 def compare(
@@ -66,7 +100,7 @@ def compare(
     for entry in entries[1:]:
         if entry.evaluation.names != first.names:
             raise InputError(f"{entry.label} has other classes than {entries[0].label}, so they cannot be compared.")
-        if not allow_mixed and entry.evaluation.truth.fingerprint() != first.truth.fingerprint():
+        if not allow_mixed and not _paired(entry, entries[0]):
             raise InputError(
                 f"{entry.label} and {entries[0].label} were scored on different images or masks. "
                 "Pass --allow-mixed to compare them without paired intervals."
@@ -93,6 +127,7 @@ def compare(
         "classes_scored": int(first.tallies.scored("truth").sum()),
         "miou_rule": "truth",
         "grouping": grouping,
+        "seen_images": max(entry.evaluation.about.get("seen", {}).get("kept", 0) for entry in entries),
     }
 
 
@@ -103,7 +138,8 @@ def _is_another_seed(first: Entry, second: Entry) -> bool:
 
 
 def _paired(first: Entry, second: Entry) -> bool:
-    return first.evaluation.truth.fingerprint() == second.evaluation.truth.fingerprint()
+    masks = {entry.evaluation.about.get("masks") for entry in (first, second)} - {None}
+    return len(masks) < 2 and first.evaluation.truth.fingerprint() == second.evaluation.truth.fingerprint()
 
 
 def _scores(family: list[Entry], members: list[int]) -> np.ndarray:

@@ -5,16 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ltss_data.counts import ClassCounts
 from ltss_data.errors import InputError
-from ltss_data.files import Stored, atomic, write_csv, write_json
+from ltss_data.files import Stored, write_csv, write_json
 from ltss_data.measures import Level, group_names
-from ltss_data.parquet import image_rows, number_column, read_table, string_column
+from ltss_data.outputs import open_output
+from ltss_data.parquet import damaged, image_rows, number_column, read_table, string_column, write_table
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.scoring.groupings import group_classes
 from ltss_data.scoring.metrics import FEW_IMAGES, RESAMPLES, Rule, Tallies, estimate, interval
@@ -88,16 +86,23 @@ class Evaluation:
             "about": self.about,
         }
 
-    def save(self, folder: Path, scores: dict[str, Any]) -> None:
+    def save(self, folder: str | Path, scores: dict[str, Any], force: bool = False) -> None:
+        """Into a new folder. With `force`, they may replace earlier scores."""
+        if force and Path(folder).is_dir():
+            return self._write(Path(folder), scores)
+        with open_output(folder) as temporary:
+            return self._write(temporary, scores)
+
+    def _write(self, folder: Path, scores: dict[str, Any]) -> None:
         """The per-image counts, `scores` as JSON, and a CSV with a row for each class."""
         ids, (images, *columns) = sorted(self.confusion.images), self.confusion.columns()
         weights = {level: values.tolist() for level, values in self.weights.items()}
-        metadata = {b"ltss": msgspec.json.encode(Metadata(FORMAT_VERSION, ids, self.names, weights, self.about))}
         arrays = [string_column(ids, images), *map(number_column, columns)]
-        with atomic(folder / CONFUSION_FILE) as temporary:
-            pq.write_table(
-                pa.Table.from_arrays(arrays, ["image", "truth", "prediction", "pixels"], metadata=metadata), temporary
-            )
+        write_table(
+            folder / CONFUSION_FILE,
+            dict(zip(("image", "truth", "prediction", "pixels"), arrays)),
+            Metadata(FORMAT_VERSION, ids, self.names, weights, self.about),
+        )
         write_json(folder / "scores.json", scores)
         table = {"id": range(len(self.names)), "name": self.names, "iou": scores["iou"]}
         table |= dict(zip(("iou_low", "iou_high"), zip(*(ends or (None, None) for ends in scores["intervals"]["iou"]))))
@@ -107,13 +112,19 @@ class Evaluation:
         write_csv(folder / "classes.csv", table)
 
     @classmethod
-    def load(cls, folder: Path) -> "Evaluation":
-        if not (folder / CONFUSION_FILE).is_file():
+    def load(cls, folder: str | Path) -> "Evaluation":
+        path = Path(folder) / CONFUSION_FILE
+        if not path.is_file():
             raise InputError(f"{folder} holds no scores. Run `ltss eval` first.")
-        table, metadata = read_table(folder / CONFUSION_FILE, Metadata, FORMAT_VERSION)
+        table, metadata = read_table(path, Metadata, FORMAT_VERSION)
         row_of = {image_id: row for row, image_id in enumerate(metadata.ids)}
-        rows = image_rows(table, row_of)
-        entries = np.stack([table[name].to_numpy() for name in ("truth", "prediction", "pixels")], axis=1)
+        try:
+            rows = image_rows(table, row_of)
+            entries = np.stack([table[name].to_numpy() for name in ("truth", "prediction", "pixels")], axis=1)
+        except (KeyError, ValueError) as error:
+            raise damaged(path) from error
+        if (entries < 0).any() or (entries[:, :2] >= len(metadata.names)).any():
+            raise damaged(path)
         confusion = Confusion(len(metadata.names))
         confusion.images = dict(zip(metadata.ids, np.split(entries, np.searchsorted(rows, np.arange(1, len(row_of))))))
         return cls(

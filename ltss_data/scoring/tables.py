@@ -6,6 +6,7 @@ from typing import Any
 
 from ltss_data.errors import InputError, plural, printable
 from ltss_data.files import write_csv, write_json, write_text
+from ltss_data.outputs import open_output
 from ltss_data.text import number
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -19,12 +20,18 @@ def span(ends: list[float] | None, sign: str = "") -> str:
 
 
 def caption(comparison: dict[str, Any]) -> str:
-    seeds = " ± is the standard deviation over seeds." * any(len(row["runs"]) > 1 for row in comparison["rows"])
-    return (
+    sentences = [
         f"IoU in percent, over the {plural(comparison['classes_scored'], 'class')} in the truth of "
-        f"{plural(comparison['images'], 'image')}. "
-        f"Brackets are 95% bootstrap intervals over images, paired for Δ.{seeds}"
-    )
+        f"{plural(comparison['images'], 'image')}.",
+        "Brackets are 95% bootstrap intervals over images, paired for Δ.",
+    ]
+    if any(len(row["runs"]) > 1 for row in comparison["rows"]):
+        sentences.append("± is the standard deviation over seeds.")
+    if comparison.get("groups_of"):
+        sentences.append(f"The groups are those of {comparison['groups_of']}.")
+    if comparison.get("seen_images"):
+        sentences.append(f"{comparison['seen_images']:,} of the images were trained on, which inflates the scores.")
+    return " ".join(sentences)
 
 
 def cells(comparison: dict[str, Any], gap: str = " ") -> list[list[str]]:
@@ -86,36 +93,34 @@ def latex(comparison: dict[str, Any]) -> str:
     )
 
 
-def export_comparison(comparison: dict[str, Any], path: Path) -> None:
+def export_comparison(comparison: dict[str, Any], path: str | Path, force: bool = False) -> None:
     """In the format that the name's ending says."""
-    suffix = path.suffix.lower()
-    if suffix in (".md", ".tex"):
-        write_text(path, markdown(comparison) if suffix == ".md" else latex(comparison))
-    elif suffix == ".json":
-        write_json(path, comparison)
-    elif suffix == ".csv":
-        records = [
-            (
-                row["label"],
-                len(row["runs"]),
-                column,
-                row["scores"][column],
-                *(row["intervals"][column] or (None, None)),
-                row["spread"][column],
-                row["delta"].get(column),
-                *(row["delta_intervals"].get(column) or (None, None)),
-            )
-            for row in comparison["rows"]
-            for column in comparison["columns"]
-        ]
-        write_csv(
-            path,
-            dict(
-                zip(
-                    ("model", "seeds", "score", "value", "low", "high", "spread", "delta", "delta_low", "delta_high"),
-                    zip(*records),
-                )
-            ),
-        )
-    else:
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".md", ".tex", ".json", ".csv"):
         raise InputError(f"{path}: a table's name must end in .md, .csv, .tex or .json.")
+    with open_output(path, force=force) as temporary:
+        if suffix == ".json":
+            write_json(temporary, comparison)
+        elif suffix == ".csv":
+            write_csv(temporary, _csv_columns(comparison))
+        else:
+            write_text(temporary, markdown(comparison) if suffix == ".md" else latex(comparison))
+
+
+def _csv_columns(comparison: dict[str, Any]) -> dict[str, Any]:
+    headings = ("model", "seeds", "score", "value", "low", "high", "spread", "delta", "delta_low", "delta_high")
+    records = [
+        (
+            row["label"],
+            len(row["runs"]),
+            column,
+            row["scores"][column],
+            *(row["intervals"][column] or (None, None)),
+            row["spread"][column],
+            row["delta"].get(column),
+            *(row["delta_intervals"].get(column) or (None, None)),
+        )
+        for row in comparison["rows"]
+        for column in comparison["columns"]
+    ]
+    return dict(zip(headings, zip(*records)))

@@ -23,6 +23,7 @@ from ltss_data.subsets.problem import Problem
 
 STRATEGIES = {"greedy": greedy, "largest": largest}
 TOLERANCE = 0.001
+LEAST_SHARE = 1 / 3  # of the images that `largest` keeps; on the published benchmarks greedy keeps about half or more
 
 
 def build_subset(
@@ -30,7 +31,7 @@ def build_subset(
     target_gini: float | None = None,
     *,
     level: Level = "image",
-    strategy: str = "greedy",
+    strategy: str | None = None,
     max_removed: float | None = None,
     min_images: int = 1,
     seed: int = 0,
@@ -41,7 +42,8 @@ def build_subset(
 ) -> Manifest:
     """Give one of `target_gini`, `match` (a count table, or "published"), `from_list` and `benchmark`.
 
-    `max_removed` is a number of images, or below 1 a share of them.
+    `max_removed` is a number of images, or below 1 a share of them. Without a `strategy` it takes greedy, and
+    stops if that would waste most of the images.
     """
     dataset = as_dataset(dataset)
     split, definition = split or dataset.main_split, load_benchmark(benchmark) if benchmark else None
@@ -50,7 +52,7 @@ def build_subset(
         raise InputError("Say what to build with one of --target-gini, --match, --from-list and --benchmark.")
     if match == "published" and not definition:
         raise InputError("--match published needs --benchmark, to say whose counts to match.")
-    if strategy not in STRATEGIES:
+    if strategy and strategy not in STRATEGIES:
         raise unknown("strategy", strategy, STRATEGIES)
     if min_images < 1 or seed < 0 or not 0 <= (max_removed or 0) < math.inf:
         raise InputError("--min-images must be 1 or more, and --seed and --max-removed 0 or more.")
@@ -86,8 +88,11 @@ def build_subset(
                 f"The list leaves {plural(len(short), 'class')} with fewer than {plural(min_images, 'image')}: {names}."
             )
     elif target_gini is not None:
-        subset = counts.take(problem.rows[_reach(problem, target_gini, strategy, level)])
-        parameters |= {"strategy": strategy, "target_gini": target_gini}
+        kept = _reach(problem, target_gini, strategy or "greedy", level)
+        if not strategy and not definition:
+            _refuse_waste(problem, target_gini, int(kept.sum()))
+        subset = counts.take(problem.rows[kept])
+        parameters |= {"strategy": strategy or "greedy", "target_gini": target_gini}
     else:
         subset = counts
         parameters |= {"strategy": "whole"}
@@ -136,6 +141,18 @@ def _reach(problem: Problem, target: float, strategy: str, level: Level) -> np.n
         f"A Gini of {target:g} is out of reach at the {level} level. "
         f"The source has {start:.4f}, and {strategy} {reach}.{advice}"
     )
+
+
+def _refuse_waste(problem: Problem, target: float, kept: int) -> None:
+    if kept >= LEAST_SHARE * len(problem.rows):
+        return
+    most, reached = largest(problem, target)
+    if reached >= target and kept < LEAST_SHARE * most.sum():
+        raise InputError(
+            f"For a Gini of {target:g}, greedy keeps only {kept:,} of the {len(problem.rows):,} images, where "
+            f"{most.sum():,} could stay.\nPass --strategy largest to keep those, or --strategy greedy to take the "
+            f"paper's sampler and its {kept:,}."
+        )
 
 
 def _furthest(problem: Problem, reached: float, missed: float) -> float:

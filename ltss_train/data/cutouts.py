@@ -10,7 +10,8 @@ from scipy import ndimage
 from ltss_data.dataset import Split
 from ltss_data.errors import InputError, some
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.read import open_image, read_bytes
+from ltss_data.masks.pillow import open_image
+from ltss_data.masks.read import read_bytes
 from ltss_data.progress import log
 from ltss_data.text import heading
 from ltss_data.tree import walk

@@ -10,8 +10,12 @@ import torch
 from torch import Tensor
 
 from ltss_data.errors import InputError, some
-from ltss_data.files import atomic, read_json, require_new, write_json
-from ltss_data.run import Run
+from ltss_data.files import atomic, read_json, write_json
+from ltss_data.identity import write_identities
+from ltss_data.leaks import trained_on
+from ltss_data.outputs import open_output, require_new, require_outside
+from ltss_data.progress import log
+from ltss_data.run import PICTURES_FILE, Run
 from ltss_train.checkpoints import load_model, read_tensors, settings_of
 from ltss_train.interop.configs import their_config
 from ltss_train.interop.names import their_parts
@@ -21,8 +25,19 @@ from ltss_train.settings import Rgb, Settings
 
 def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "last") -> None:
     run = Run.of(run)
+    require_outside(Path(out), run.data_folders())
     require_new(Path(out))
-    write_transformers(load_model(run, weights)[0], settings_of(run), run.record.classes.names, Path(out))
+    with open_output(out) as folder:
+        write_transformers(load_model(run, weights)[0], settings_of(run), run.record.classes.names, folder)
+        # For the scores of a run that starts from it. Where the files were is nobody else's business.
+        nameless = [identity._replace(path="", stamp=0) for identity in trained_on(run.folder)]
+        write_identities(folder / PICTURES_FILE, nameless)
+    if isinstance(scaling := run.record.scaling, tuple):
+        log.warning(
+            f"The model expects pictures whose values from {scaling[0]:g} to {scaling[1]:g} were scaled to 8 bits."
+        )
+    if side := settings_of(run).tile_side:
+        log.warning(f"The model expects tiles of {side}×{side} pixels, and not whole images.")
 
 
 def write_transformers(model: Any, settings: Settings, names: list[str], out: Path) -> None:

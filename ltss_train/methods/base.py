@@ -13,6 +13,7 @@ from ltss_data.dataset import Split
 from ltss_data.progress import log
 from ltss_train.data.loader import Paste
 from ltss_train.data.samplers import RepeatSampler, Sampler
+from ltss_train.data.tiles import TileSplit
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.criterion import QueryCriterion, TermWeights
 from ltss_train.losses.matcher import Matcher
@@ -30,6 +31,11 @@ class Stages:
     class_loss: ClassLoss
     pastes: list[Paste] = field(default_factory=list)
     prepare_model: Callable[[nn.Module], None] = lambda model: None  # once its first weights are loaded
+
+    @property
+    def images(self) -> Split:
+        """`split` itself, or the whole images where that holds their tiles."""
+        return self.split.whole if isinstance(self.split, TileSplit) else self.split
 
     @property
     def per_pixel(self) -> bool:

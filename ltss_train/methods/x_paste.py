@@ -20,7 +20,8 @@ MIN_SIDE = 5
 
 
 class PoolPaste:
-    def __init__(self, split: Split, pool: Pool, limit: int) -> None:
+    def __init__(self, split: Split, pool: Pool, limit: int, flip: bool = True) -> None:
+        self.flip = flip
         self.pool, self.limit, self.flipped_ids = pool, limit, split.classes.flipped_ids()
         self.labels = sorted(pool.members)
         counts = split.counts
@@ -40,7 +41,7 @@ class PoolPaste:
             if min(rows, columns) < MIN_SIDE or rows >= height or columns >= width:
                 continue
             patch = np.asarray(cutout.resize((columns, rows), Image.Resampling.BILINEAR))
-            if rng.random() < 0.5:
+            if rng.random() < 0.5 and self.flip:
                 patch, label = patch[:, ::-1], self.flipped_ids[label]
             top, left = rng.integers(height) - rows // 2, rng.integers(width) - columns // 2
             patch = patch[max(0, -top) : height - top, max(0, -left) : width - left]
@@ -68,4 +69,4 @@ class XPaste(Method, frozen=True):
         pool = (
             folder_pool(Path(self.pool), split) if self.pool else mask_pool(split, self.per_class, stages.settings.seed)
         )
-        stages.pastes.append(PoolPaste(split, pool, self.limit))
+        stages.pastes.append(PoolPaste(split, pool, self.limit, stages.settings.flip))
