@@ -38,8 +38,9 @@ _UNIT = re.compile(
     r"usd|yen|pence|penny|km/?h|kph|mph|[kcm]?m|[km]?g|ml|l|oz|lbs?|ft|k?v|[%°€$£¥])(?!\w)",
     re.IGNORECASE,
 )
+_TAGS = "XML or HTML"
 _MARKUP = {
-    "XML or HTML": r"<[?!]|.*(</\w+>|/>)",
+    _TAGS: r"<[?!/]|<\w+( [^>]*)?>$|.*(</\w+>|/>)",
     "source code or a text protobuf": r".*(\w\s*[{(\[]|=\s*[{(\[\"'].*)$|[}\])]{1,3}[,;]$",
     "YAML": r"[\w-]+:(\s*[\[{].*)?$|- +[\w-]+:|\{.*:|---$",
     "a YAML or Markdown list": r"[-*+•]\s+\S",
@@ -147,8 +148,9 @@ def _listed_rows(path: Path, lines: list[Line]) -> list[Row]:
 
 def _refuse_markup(path: Path, lines: list[Line]) -> None:
     for kind, pattern in _MARKUP.items():
-        if found := next(((line, text) for line, text in lines if re.match(pattern, text)), None):
-            line, text = found
+        found = [(line, text) for line, text in lines if re.match(pattern, text)]
+        if found and (kind != _TAGS or 2 * len(found) > len(lines)):  # one name with a tag makes no document
+            line, text = found[0]
             raise line_error(path, line, f"'{text[:60]}' looks like {kind}, and not like a class. {_FIX}")
 
 
