@@ -7,7 +7,7 @@ from pathlib import Path
 from ltss_data.class_columns import SCHEMA, rows_of_columns
 from ltss_data.class_json import is_json, rows_of_json
 from ltss_data.class_lines import LABELME_VOID, rows_of_lines
-from ltss_data.class_rows import Row
+from ltss_data.class_rows import Row, counts_up
 from ltss_data.classes import IGNORE, ClassTable, colour_name
 from ltss_data.errors import InputError, some
 from ltss_data.files import read_text
@@ -30,7 +30,8 @@ def find_class_file(folders: list[Path], has_classes: bool = False) -> Path | No
     A labels.txt comes last. It may list images, and it does not count where the format `has_classes` of its own:
     the one that comes with COCO-Stuff is one off from its masks.
     """
-    found = _files_named(FILE_NAMES, folders) or _files_named(OTHER_FILE_NAMES, folders)
+    found = _files_named(FILE_NAMES, folders)
+    found = found or [path for path in _files_named(OTHER_FILE_NAMES, folders) if not _lists_tools(path)]
     if not (found or has_classes):
         found = [path for path in _files_named(("labels.txt",), folders) if not _lists_images(path)]
     for other in found[1:]:  # one for each split
@@ -45,6 +46,11 @@ def _files_named(wanted: tuple[str, ...], folders: list[Path]) -> list[Path]:
         names = {name.lower(): name for name in os.listdir(folder) if name.lower() in wanted}
         found += [Path(folder, names[name]) for name in wanted if name in names][:1]
     return found
+
+
+def _lists_tools(path: Path) -> bool:
+    """Supervisely's classes.json gives each class a shape and a colour to draw with, which the masks need not have."""
+    return bool(re.search(r'"shape"\s*:', read_text(path)))
 
 
 def _lists_images(path: Path) -> bool:
@@ -74,12 +80,14 @@ def _is_yaml_key(table: Table, lines: list[Line]) -> bool:
 def build_table(path: Path, rows: list[Row]) -> ClassTable:
     """Rows without a number stand for their train id or their position. Classes are ordered by train id or number.
 
-    Rows that give one name several values or colours are one class.
+    Rows that give one name several values or colours are one class, unless the values count the classes: ImageNet has
+    two called 'crane'.
     """
     numbered = [
         row._replace(number=next(number for number in (row.number, row.train_id, position) if number is not None))
         for position, row in enumerate(rows)
     ]
+    counts_classes = counts_up([row.number for row in rows if row.number is not None and not _is_void(row, len(rows))])
     classes: dict[int, str] = {}  # by the number that orders them
     key_of_name: dict[str, int] = {}
     key_of_row: dict[Row, int] = {}
@@ -87,7 +95,8 @@ def build_table(path: Path, rows: list[Row]) -> ClassTable:
         if _is_void(row, len(rows)):
             continue
         key = row.train_id if row.train_id is not None else row.number or 0
-        if row.train_id is None and (stated.number is not None or stated.colour is not None):
+        may_share_class = stated.colour is not None or (stated.number is not None and not counts_classes)
+        if row.train_id is None and may_share_class:
             key = key_of_name.setdefault(row.name, key)
         classes.setdefault(key, row.name)
         key_of_row[row] = key

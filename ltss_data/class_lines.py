@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ltss_data.class_rows import Row, parse_row, without_totals
+from ltss_data.class_rows import Row, counts_up, parse_row, without_totals
 from ltss_data.errors import InputError
 from ltss_data.table import DOCUMENT_EXTENSIONS, NUMBER, TITLE, split_cells
 from ltss_data.text import Line, line_error
@@ -103,11 +103,12 @@ def _are_values(path: Path, form: str, matches: dict[int, re.Match[str]], lines:
     names = [match["name"] for match in matches.values()]
     uses = Counter(names)
     repeat = len(uses) < len(names)
+    count_lines = len(matches) == lines and counts_up(numbers)
     if form == _NUMBER_FIRST and all(map(_UNIT.match, names)):
-        return not repeat and len(matches) == lines and sorted(numbers) in ([*range(lines)], [*range(1, lines + 1)])
+        return not repeat and count_lines
     if any(number == 0 and uses[name] == 1 for number, name in zip(numbers, names)):  # such as '0 background'
         return True
-    if form == _NUMBER_FIRST and not repeat:
+    if form == _NUMBER_FIRST and (not repeat or (count_lines and 2 * len(uses) > lines)):
         return True
     if form in (_NUMBER_LAST, _PREFIXED) and (repeat or len(matches) < lines or lines == 1):
         return False

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +40,11 @@ def _parse_colour(text: str) -> int | None:
     return parse_colour(re.sub(r"^(0x)?(?=[0-9a-fA-F]{6}$)(?!\d+$)", "#", text))
 
 
+def counts_up(numbers: Sequence[float]) -> bool:
+    """From 0 or 1, in any order and without a gap."""
+    return sorted(numbers) in ([*range(len(numbers))], [*range(1, len(numbers) + 1)])
+
+
 def without_totals(path: Path, rows: list[Row]) -> list[Row]:
     """Without a row that gives the number of classes, or the sum of their values."""
     totals = {row for row in rows if is_total(row.name) and row.colour is None}
@@ -49,7 +55,7 @@ def without_totals(path: Path, rows: list[Row]) -> list[Row]:
     dropped = set()
     for row in sorted(totals, key=lambda row: row.line):
         if row.number is None:
-            doubtful = all(other.name.islower() for other in classes)
+            doubtful = row is rows[-1] and all(other.name.islower() for other in classes)
         else:
             sums_up = row.number in (sum(numbers), len(classes))
             doubtful = sums_up and row.number == max(numbers, default=0) + 1  # the next class would have that value

@@ -28,6 +28,7 @@ from ltss_data.masks.read import MaskFile
 from ltss_data.tree import Tree, folders_along
 
 _MASK_WORD = re.compile(rf"(?<![a-z])({'|'.join(MASK_WORDS)})(?![a-z])", re.IGNORECASE)
+_MASK_ENDING = re.compile(rf"[_.-]({'|'.join(MASK_WORDS)})$", re.IGNORECASE)
 _COUNTER = re.compile(r"[_.\- ]*\(?[0-9]+\)?$")
 
 
@@ -55,9 +56,11 @@ def folder_layout(tree: Tree, mask_names: Names, annotations: list[Found], reade
         left = [name for name in listed if directory + name not in paired]
         if place_of(folder).split in (None, *by_split):  # a further picture of an image, such as its depth
             left = [name for name in left if stem_of(name) not in stems]
+            if folder not in mask_names:  # or its preview
+                left = [name for name in left if _MASK_ENDING.sub("", stem_of(name)) not in stems]
         if left:
             unmasked[folder] = left
-    _refuse_further_masks(root, mask_names, unmasked)
+    _refuse_further_masks(root, mask_names, unmasked, paired)
     refuse_further_annotations(root, annotations, mask_names, unmasked, stems)
     return Layout("folders", splits, class_folders=_class_file_folders(tree, mask_names), reads=paired.__contains__)
 
@@ -160,22 +163,25 @@ def _pictures(root: Path, candidates: Names, split: str | None, mask_stems: set[
     return files
 
 
-def _refuse_further_masks(root: Path, mask_names: Names, unmasked: Names) -> None:
+def _refuse_further_masks(root: Path, mask_names: Names, unmasked: Names, paired: set[str]) -> None:
     """Among the files that would pass for pictures without a mask: those named like masks that look like masks."""
     shapes = {_shape(name) for names in mask_names.values() for name in spread(names, 8)}
     photo_stems = {stem_of(name) for names in having(unmasked, JPEG_EXTENSIONS).values() for name in names}
-    for folder, names in having(unmasked, MASK_EXTENSIONS).items():
+    candidates = having(unmasked, MASK_EXTENSIONS)
+    with_pictures = {path[: path.rfind("/") + 1] for path in paired} if candidates else set()
+    for folder, names in candidates.items():
+        place = place_of(folder)
         mask_of = {stem_of(name): name for name in mask_names.get(folder, ())}
         for name in names if mask_of else ():
             if first := mask_of.get(_COUNTER.sub("", stem_of(name))):
                 raise layers_error(root, folder + first, folder + name)
-        if mask_of:
-            suspects = names
-        elif place_of(folder).role:
+        if place.role and not mask_of:
             stems = set(map(stem_of, unmasked[folder]))
             suspects = [name for name in names if _MASK_WORD.search(name) and name.rpartition("_")[0] in stems]
         else:
-            suspects = [n for n in names if _MASK_WORD.search(n) or stem_of(n) in photo_stems or _shape(n) in shapes]
+            holds_pictures = f"{root}/{folder}" in with_pictures or (place.split and not place.rest)
+            series = set() if holds_pictures else shapes  # a picture is numbered like its mask
+            suspects = [n for n in names if _MASK_WORD.search(n) or stem_of(n) in photo_stems or _shape(n) in series]
         for name in spread(suspects, 4):
             if not is_illustration(name) and look_of(f"{root}/{folder}{name}") == "flat":
                 example = next(folder + names[0] for folder, names in mask_names.items())
@@ -188,7 +194,7 @@ def _refuse_further_masks(root: Path, mask_names: Names, unmasked: Names) -> Non
 def _shape(name: str) -> str:
     """What the names of one series have in common."""
     stem = stem_of(name)
-    return re.sub(r"[0-9]+", "0", stem) if len(stem) > 1 else "0"
+    return "a" if re.fullmatch("[A-Za-z]", stem) else re.sub(r"[0-9]+", "0", stem)
 
 
 def _class_file_folders(tree: Tree, mask_names: Names) -> list[Path]:

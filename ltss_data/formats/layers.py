@@ -18,6 +18,11 @@ _KIND_HINTS = ("inst", "object", "colo", "vis", "overlay", "preview", "ids", "de
 _SEPARATOR = re.compile(r"[_.\- ]")
 _NUMBERED_MASK = re.compile(r"(.+[_.-](?:mask|label|seg|gt))[_.\- ]?\(?[0-9]{1,2}\)?", re.IGNORECASE)
 _CLASS_ENDING = re.compile(r"(.+?)[_.\- ]([a-z]{2,}|(?:mask|class|label|object|seg|gt)[_-]?[0-9]{1,2})", re.IGNORECASE)
+_FRAME = re.compile(  # a numbered file in a numbered folder that is named for no class
+    r"/(v|vid|video|seq|sequence|scene|clip|p|case|patient|subject|scan|vol|volume|slide|tile|area)[_ -]?[0-9]+"
+    r"/[^/]*[0-9][^/]*$",
+    re.IGNORECASE,
+)
 _FEW_CLASSES = 8
 _FIX = (
     "ltss does not read one mask a class or object. Merge each image's masks into one PNG of class ids. "
@@ -108,7 +113,8 @@ def _named_as_layers(masks: Files, picture_stems: set[str]) -> tuple[str, str] |
     by_image = defaultdict(list)
     if len(path_of) < len(unpaired):  # CLASS/NAME
         for stem, path in unpaired:
-            by_image[stem].append(path)
+            frame = _FRAME.search(path)
+            by_image[frame[0] if frame else stem].append(path)
         for outer, inner in (pair for paths in by_image.values() for pair in pairwise(paths)):
             if os.path.dirname(inner).startswith(os.path.dirname(outer) + "/"):  # as with masks/ and masks/old/
                 return outer, inner

@@ -33,9 +33,14 @@ def look_of(path: str) -> Look:
     least_changing = 0.5 if path.lower().endswith((".jpg", ".jpeg")) else 0.15  # a JPEG mask rings along its edges
     if len(np.unique(rows)) <= 64 or not steps.size or (steps > 0).mean() <= least_changing:
         return "flat"
-    is_coloured = np.ptp(rows[..., :3], axis=2).any()
-    is_shaded = np.median(steps[steps > 0]) < np.ptp(rows) / 10  # class ids jump, where shades drift
-    return "photo" if is_coloured or is_shaded else "unclear"
+    if np.ptp(rows[..., :3], axis=2).any():
+        colours = np.unique(rows[..., :3] @ [1, 256, 65536])
+        is_photo = len(colours) > min(256, 0.75 * rows[..., 0].size)  # more than a table of colours would list
+    else:
+        moves = steps[steps > 0]
+        # Shades drift unevenly, where class ids jump or count up.
+        is_photo = moves.mean() < np.ptp(rows) / 10 and (np.diff(rows[..., 0]) < 0).sum() > len(moves) / 10
+    return "photo" if is_photo else "unclear"
 
 
 def are_binary_layers(paths: list[str]) -> bool:

@@ -1,7 +1,5 @@
 """Which files of a folder are its masks."""
 
-from itertools import filterfalse
-
 from ltss_data.errors import InputError
 from ltss_data.formats.layout import JPEG_EXTENSIONS, MASK_EXTENSIONS, stem_of
 from ltss_data.formats.looks import Look, look_of, spread
@@ -15,7 +13,7 @@ _SAMPLED_FOLDERS = 8
 def named_masks(tree: Tree) -> Names:
     """The images in folders that are named for masks."""
     named = {folder: names for folder, names in tree.files.items() if place_of(folder).role == "masks"}
-    return _without_illustrations(having(named, MASK_EXTENSIONS + JPEG_EXTENSIONS))
+    return _without_illustrations(tree, having(named, MASK_EXTENSIONS + JPEG_EXTENSIONS))
 
 
 def unless_photos(tree: Tree, candidates: Names) -> Names:
@@ -37,12 +35,19 @@ def find_masks(tree: Tree, trusted: bool) -> Names:
         tree, having(tree.files, MASK_EXTENSIONS)
     ):
         return beside if trusted else _without_photos(tree, beside, is_named=True)
-    candidates = _without_illustrations(lossless) or having(unnamed, JPEG_EXTENSIONS)  # JPEGs get their own refusal
+    candidates = _without_illustrations(tree, lossless) or having(unnamed, JPEG_EXTENSIONS)  # JPEGs are refused later
     return candidates if trusted else _without_photos(tree, candidates, is_named=False)
 
 
-def _without_illustrations(files: Names) -> Names:
-    kept = {folder: list(filterfalse(is_illustration, names)) for folder, names in files.items()}
+def _without_illustrations(tree: Tree, files: Names) -> Names:
+    """A logo.png is a mask if it has a picture."""
+    unpaired = {name for names in files.values() for name in filter(is_illustration, names)}
+    if not unpaired:
+        return files
+    pictures = (names for folder, names in tree.files.items() if place_of(folder).role == "pictures")
+    stems = {stem_of(name) for names in pictures for name in names}
+    unpaired = {name for name in unpaired if stem_of(name) not in stems}
+    kept = {folder: [name for name in names if name not in unpaired] for folder, names in files.items()}
     return {folder: names for folder, names in kept.items() if names}
 
 
