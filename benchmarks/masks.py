@@ -11,7 +11,7 @@ from PIL import Image
 
 from common import LTSS, multiply, real, report, run, timed
 from ltss_data.masks.png import _read_chunks
-from ltss_data.parallel import available_cores
+from ltss_data.support.parallel import available_cores
 
 PEERS = [sys.executable, Path(__file__).with_name("mask_peers.py")]
 COLOURS = np.array([(0, 0, 0), (128, 64, 128), (70, 130, 180), (107, 142, 35), (220, 20, 60)], np.uint8)

@@ -10,7 +10,7 @@ from transformers import (
     MaskFormerForInstanceSegmentation,
 )
 
-from ltss_train.interop.configs import their_config
+from ltss_train.interop.configs import their_backbone
 from ltss_train.interop.names import their_parts
 
 PIXEL, DECODER = "model.pixel_level_module.decoder.", "model.transformer_module."
@@ -80,7 +80,7 @@ def their_maskformer(ours, settings, classes, auxiliary=False):
         dropout=settings.dropout,
     )
     config = MaskFormerConfig(
-        backbone_config=their_config(settings, ["class"], [1, 2, 3, 4])["backbone_config"],
+        backbone_config=their_backbone(settings, [1, 2, 3, 4]),
         decoder_config=decoder,
         fpn_feature_size=settings.width,
         mask_feature_size=settings.width,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ltss_data.benchmarks import load_benchmark
-from ltss_data.counts import ClassCounts
-from ltss_data.measures import gini
+from ltss_data.datasets.benchmarks import load_benchmark
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.measures import gini
 
 SOURCE_GINI = {"coco-stuff-lt": 0.517, "mhp-v2-lt": 0.601}  # the paper's Table I
 

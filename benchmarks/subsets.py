@@ -5,9 +5,9 @@ from PIL import Image
 
 from common import LTSS, multiply, real, run, timed
 from ltss_data import build_control, build_subset, open_dataset, split_dataset
-from ltss_data.benchmarks import load_benchmark
-from ltss_data.files import write_csv
-from ltss_data.parquet import write_counts
+from ltss_data.datasets.benchmarks import load_benchmark
+from ltss_data.stats.parquet import write_counts
+from ltss_data.support.files import write_csv
 from masks import encoded
 from sources import synthetic_source
 

@@ -2,27 +2,26 @@
 
 import copy
 import statistics
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from msgspec.structs import replace
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import Mask2FormerForUniversalSegmentation
 
 from common import real, report, timed
 from ltss_data import Workspace, open_dataset
-from ltss_data.classes import ClassTable
-from ltss_data.parallel import available_cores, keep_freed_memory
+from ltss_data.labels.classes import ClassTable
+from ltss_data.support.parallel import available_cores, keep_freed_memory
 from ltss_train import Inference, Predictor, plan
 from ltss_train.data.loader import Batches
+from ltss_train.engine.step import Learner
 from ltss_train.interop.checkpoint import write_transformers
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.matcher import Matcher
-from ltss_train.models import build_model
 from ltss_train.processes import Processes, autocast
-from ltss_train.step import Learner
 from model_peers import their_eomt, their_maskformer
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -105,7 +104,7 @@ def steps_of(scratch, classes, compiled=False, **settings):
     def batches():
         return Batches(stages.split, settings, []).load(stages.sampler, 0, processes, workers)
 
-    model = build_model(settings, classes)
+    model = settings.build(ClassTable.numbered(map(str, range(classes))))
     theirs = their_model(model, settings, classes, scratch / f"model-{settings.preset}-{classes}").train()
     for module in theirs.modules():
         if settings.frozen_norm and isinstance(module, torch.nn.BatchNorm2d):
@@ -191,7 +190,7 @@ def small_step(scratch, count):
 def inference(scratch, count):
     keep_freed_memory()
     settings = replace(plan(ccp(scratch), preset="paper").settings, backbone_weights="none")
-    model = build_model(settings, 847).eval()
+    model = settings.build(ClassTable.numbered(map(str, range(847)))).eval()
     theirs = their_model(model, settings, 847, scratch / "model")
     model.to(DEVICE, memory_format=torch.channels_last)
     picture, results = Image.open(real("ADEChallengeData2016/images/validation/ADE_val_00000001.jpg")), {}

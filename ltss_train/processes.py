@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from ltss_data.errors import InputError
+from ltss_data.support.errors import InputError
 
 T = TypeVar("T")
 

@@ -3,11 +3,14 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ltss_data import keep_freed_memory
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads anything
+keep_freed_memory()  # as the commands do; training is much slower without it
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +22,7 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
-    from ltss_data.synthetic import write_scenes
+    from ltss_data.datasets.synthetic import write_scenes
 
     return write_scenes(tmp_path_factory.mktemp("data") / "scenes", train=60, val=8)
 

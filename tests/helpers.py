@@ -8,7 +8,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from ltss_cli.app import app
-from ltss_data.counts import ClassCounts
+from ltss_data.labels.classes import ClassTable
+from ltss_data.stats.counts import ClassCounts
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is absent")
@@ -83,13 +84,13 @@ def plain_gini(weights):
 def first_batch(stages):
     """A new learner on the CPU, and the batch of its first step."""
     from ltss_train.data.loader import Batches
+    from ltss_train.engine.step import Learner
+    from ltss_train.engine.training import first_model
     from ltss_train.processes import Processes
-    from ltss_train.step import Learner
-    from ltss_train.training import _first_model
 
     processes = Processes.join("cpu")
     batches = Batches(stages.split, stages.settings, stages.pastes).load(stages.sampler, 0, processes, 0)
-    return Learner(_first_model(stages), stages, processes), next(batches)
+    return Learner(first_model(stages), stages, processes), next(batches)
 
 
 def snapshot(*folders):
@@ -101,3 +102,11 @@ def quick_run(data, out="run", **settings):
     from ltss_train import train
 
     return train(data, out=out, **TINY | {"model": "semantic-fpn", "steps": 2} | settings)
+
+
+def numbered(classes):
+    return ClassTable.numbered(map(str, range(classes)))
+
+
+def build_model(settings, classes):
+    return settings.build(numbered(classes))

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import TINY, first_batch
-from ltss_data.errors import InputError
+from helpers import TINY, first_batch, numbered
+from ltss_data.support.errors import InputError
 from ltss_train import plan, train
-from ltss_train.checkpoints import empty_model, load_model, settings_of
 from ltss_train.interop.checkpoint import export_transformers, write_transformers
+from ltss_train.models.weights import empty_model, load_model, settings_of
 
 QUICK = TINY | {"size": 64, "crop": 64, "batch_size": 2, "steps": 1, "workers": 0}
 STILL = QUICK | {"lr": 1e-30, "frozen_norm": True}  # so the weights stay as they start
@@ -31,7 +31,7 @@ def test_channels_last_backbones_learn(scenes, backbone):
 def test_transformers_takes_no_channels_last_backbone(scenes):
     settings = plan(scenes, backbone="test_mambaout", **QUICK).settings
     with pytest.raises(InputError, match="cannot be exported"):
-        write_transformers(empty_model(settings, 2), settings, ["a", "b"], Path("out"))
+        write_transformers(empty_model(settings, numbered(2)), settings, ["a", "b"], Path("out"))
 
 
 @pytest.mark.parametrize("backbone", ["hiera_tiny_224", "gcvit_xxtiny"])

@@ -9,11 +9,11 @@ from helpers import TINY, first_batch, ltss, photo, save, text_of
 from ltss_train import plan, train
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.noise import Noise
+from ltss_train.losses.outputs import PixelOutput
 from ltss_train.losses.pixels import PixelCriterion
 from ltss_train.losses.targets import Targets
 from ltss_train.models import MODELS
 from ltss_train.models.memo import Memo
-from ltss_train.models.outputs import PixelOutput
 
 
 def test_balanced_points_favour_small_targets_and_still_measure_areas():

@@ -5,7 +5,7 @@ import pytest
 
 from helpers import ltss, save, stripes, write
 from ltss_data import InputError
-from ltss_data.class_files import find_class_file, read_class_table
+from ltss_data.labels.class_files import find_class_file, read_class_table
 
 
 def read(text, name="classes.txt"):
@@ -203,3 +203,10 @@ def test_no_table_is_read_by_row_order_against_its_values():
         except InputError:
             continue
         assert {value: table.names[train_id] for value, train_id in table.numbers.items()} == dict(zip(values, names))
+
+
+@pytest.mark.parametrize(
+    "names", [["class a", "class b", "class c"], ["Label A", "Label B"], ["class n", "class 2b", "sky"]]
+)
+def test_a_word_and_a_letter_are_a_name(names):
+    assert read_class_table(write("classes.txt", "\n".join(names))).names == names

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from helpers import SHARED, invoke, ltss, needs_shared, save
 from ltss_data import check_dataset, open_dataset, split_dataset
-from ltss_data.identity import find_copies, identify
+from ltss_data.datasets.identity import find_copies, identify
 
 
 def recompressed(picture, quality):

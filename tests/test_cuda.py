@@ -9,12 +9,12 @@ import torch
 from ltss_data import open_dataset
 from ltss_train import Inference, Predictor, plan, resume, train
 from ltss_train.data.loader import Batches
+from ltss_train.engine.step import Learner
+from ltss_train.engine.training import first_model
 from ltss_train.losses.noise import Noise
 from ltss_train.methods import METHODS
-from ltss_train.models import MODELS, QUERY_MODELS
+from ltss_train.models import MODELS
 from ltss_train.processes import Processes
-from ltss_train.step import Learner
-from ltss_train.training import _first_model
 from test_triton import check_against_plain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -58,9 +58,14 @@ def test_cuda_gives_the_cpus_losses_and_gradients(scenes, exact_fp32, monkeypatc
 
     monkeypatch.setattr(Noise, "uniform", drawn_on_the_cpu)
     stages = plan(
-        scenes, model=model, method="fm" * (model in QUERY_MODELS), preset="tiny", precision="fp32", frozen_norm=True
+        scenes,
+        model=model,
+        method="" if MODELS[model].per_pixel else "fm",
+        preset="tiny",
+        precision="fp32",
+        frozen_norm=True,
     )
-    model, results = _first_model(stages), []
+    model, results = first_model(stages), []
     for device in ("cpu", "cuda"):
         processes = Processes.join(device)
         learner = Learner(copy.deepcopy(model), stages, processes)

@@ -12,9 +12,9 @@ import torch
 
 from helpers import TINY_FLAGS, counts_of, quick_run, refusal
 from ltss_data import Evaluation, InputError
-from ltss_data.parquet import read_counts, write_counts
+from ltss_data.stats.parquet import read_counts, write_counts
 from ltss_train import resume
-from ltss_train.checkpoints import read_tensors, write_tensors
+from ltss_train.models.weights import read_tensors, write_tensors
 
 STORED = Path(__file__).with_name("stored") / "0.2.0"
 
@@ -72,7 +72,7 @@ def test_a_run_goes_on_after_a_full_disk(scenes, monkeypatch, victim):
     real_open, writes = Path.open, []
 
     def open_on_a_disk_that_fills(path, mode="r", *more, **options):
-        if path.suffix == victim and mode in ("wb", "ab"):
+        if path.suffix == victim and mode in ("r+b", "ab"):
             writes.append(path)
             if len(writes) > 3:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -7,9 +7,9 @@ import tifffile
 from PIL import Image
 
 from helpers import SHARED, needs_shared
-from ltss_data.errors import InputError
 from ltss_data.masks import tiff
-from ltss_data.pictures import PictureFile, as_picture, value_range
+from ltss_data.masks.pictures import PictureFile, as_picture, value_range
+from ltss_data.support.errors import InputError
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 DEEP = 300 + 4 * LEVELS.astype(np.uint16)

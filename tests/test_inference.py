@@ -5,7 +5,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 import torch
@@ -15,9 +14,9 @@ from PIL import Image
 from helpers import TINY, ltss, refusal, text_of
 from ltss_data import Confusion, Evaluation, Workspace
 from ltss_train import Inference, Predictor, train
-from ltss_train.calibration import choose, cross_fit
 from ltss_train.data.augment import resized_shape
-from ltss_train.models.outputs import PixelOutput
+from ltss_train.losses.outputs import PixelOutput
+from ltss_train.prediction.calibration import choose, cross_fit
 
 
 @pytest.fixture
@@ -133,7 +132,7 @@ def test_calibration_is_saved_but_never_scored_where_it_was_tuned(scenes, run):
 
 def test_a_tiled_recipe_takes_evenly_spaced_windows(per_pixel):
     predictor = Predictor.load(per_pixel, device="cpu")
-    predictor.settings = msgspec.structs.replace(predictor.settings, tiled=True)
+    predictor.settings = replace(predictor.settings, tiled=True)
     assert predictor._windows(1200, 512) == [(0, 512), (344, 856), (688, 1200)]
     assert predictor._windows(1024, 512) == [(0, 512), (512, 1024)] and predictor._windows(400, 512) == [(0, 400)]
 
@@ -163,13 +162,12 @@ def test_cross_fitting_gains_nothing_from_the_scored_image():
 def test_a_large_photo_at_847_classes_stays_under_3_gb():
     script = """
 import numpy as np
-from ltss_data.classes import ClassTable
+from ltss_data.labels.classes import ClassTable
 from ltss_train import Predictor
-from ltss_train.models import build_model
-from ltss_train.settings import Settings
+from ltss_train.models.mask2former import Mask2FormerSpec
 
-settings = Settings(backbone_weights="none")
-predictor = Predictor(build_model(settings, 847), settings, ClassTable.numbered(map(str, range(847))))
+settings, classes = Mask2FormerSpec(backbone_weights="none"), ClassTable.numbered(map(str, range(847)))
+predictor = Predictor(settings.build(classes), settings, classes)
 assert predictor(np.random.default_rng(0).integers(256, size=(1536, 2048, 3), dtype=np.uint8)).shape == (1536, 2048)
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """

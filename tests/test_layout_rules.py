@@ -11,7 +11,7 @@ from helpers import SHARED, invoke, ltss, needs_shared, photo, refusal, save, st
 from layouts import LAYOUTS, SHAPES, THINGS, coco_file
 from ltss_data import open_dataset
 from ltss_data.formats.layout import folder_split
-from ltss_data.tree import walk
+from ltss_data.support.tree import walk
 
 YOLO = "0 0.1 0.1 0.9 0.1 0.5 0.9\n"
 LABELME = json.dumps({"version": "5.2", "shapes": [], "imagePath": "x.jpg"})

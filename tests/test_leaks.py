@@ -18,7 +18,7 @@ from ltss_data import (
     open_dataset,
     write_manifest,
 )
-from ltss_data.synthetic import write_scenes
+from ltss_data.datasets.synthetic import write_scenes
 from ltss_train import evaluate, resume
 
 STORED = Path(__file__).with_name("stored") / "0.2.0"
@@ -146,7 +146,7 @@ def test_compare_scores_again_once_val_has_changed(trained, scenes, folder):
 
 
 def interrupted(data, monkeypatch):
-    from ltss_train import loop
+    from ltss_train.engine import loop
 
     def die(*_):
         raise SystemExit

@@ -1,17 +1,18 @@
 """Against the `transformers` Mask2Former, with the same weights."""
 
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from msgspec.structs import replace
 from transformers import Mask2FormerForUniversalSegmentation
 from transformers.models.mask2former import modeling_mask2former as reference
 
 from fm_in_transformers import use_fm
-from helpers import counts_of
+from helpers import build_model, counts_of
+from ltss_train.engine.optimiser import build_optimiser, lr_factor
 from ltss_train.interop.checkpoint import Pretrained, write_transformers
 from ltss_train.interop.configs import our_architecture
 from ltss_train.interop.names import their_parts
@@ -20,16 +21,15 @@ from ltss_train.losses.criterion import QueryCriterion
 from ltss_train.losses.masks import draws_for
 from ltss_train.losses.matcher import Matcher
 from ltss_train.losses.noise import Noise
+from ltss_train.losses.outputs import QueryOutput
 from ltss_train.losses.targets import Targets
-from ltss_train.models import build_model
-from ltss_train.models.outputs import QueryOutput
-from ltss_train.optimiser import build_optimiser, lr_factor
-from ltss_train.settings import Settings
-from ltss_train.warm_start import load_initial_weights
+from ltss_train.models.mask2former import Mask2FormerSpec
+from ltss_train.setup.warm_start import load_initial_weights
 
 CLASSES, POINTS = 7, 200
 NAMES = list("abcdefg")
-SMALL = Settings(
+SMALL = Mask2FormerSpec(
+    model="mask2former",
     backbone="resnet18",
     backbone_weights="none",
     width=64,
@@ -159,7 +159,7 @@ def test_folded_batch_norm_gives_the_plain_gradients():
 
 
 def test_the_recipes_parameter_counts_and_groups():
-    settings = Settings(backbone_weights="none", steps=100, frozen_norm=False)
+    settings = Mask2FormerSpec(backbone_weights="none", steps=100, frozen_norm=False)
     model = build_model(settings, 150)
     sizes = [sum(p.numel() for p in part.parameters()) for part in (model, model.backbone, model.pixel_decoder)]
     assert sizes == [44_041_367, 23_508_032, 6_035_904]

@@ -16,11 +16,11 @@ from PIL import Image
 
 from helpers import SHARED, ltss, needs_shared, refusal, save, stripes, write
 from ltss_data import ReadOptions, open_dataset
-from ltss_data.errors import InputError
 from ltss_data.masks import tiff
 from ltss_data.masks.png import SIGNATURE, decode_png
 from ltss_data.masks.read import MaskFile, read_mask
-from ltss_data.scan import scan_masks
+from ltss_data.masks.scan import scan_masks
+from ltss_data.support.errors import InputError
 from test_png import chunk, filtered, png_of, random_png
 
 CLEAR, BLACK, RED = (0, 0, 0, 0), (0, 0, 0, 255), (200, 0, 0, 255)
@@ -281,7 +281,7 @@ def test_predictions_go_through_the_same_decoders():
 
 
 def test_any_flipped_bit_in_the_cache_means_a_rescan(monkeypatch):
-    monkeypatch.setattr("ltss_data.scan.CLOCK_TICK", 0)
+    monkeypatch.setattr("ltss_data.masks.scan.CLOCK_TICK", 0)
     masks, cache = {"a": MaskFile(str(save("a.png", stripes(3, 5))))}, Path("cache")
     scan_masks(masks, cache)
     sound = cache.read_bytes()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, text_of
 from ltss_data import frequency_groups, gini
-from ltss_data.measures import group_names, measure, sorted_gini, verdict
+from ltss_data.stats.measures import group_names, measure, sorted_gini, verdict
 
 
 def test_measures_by_hand():

@@ -12,8 +12,8 @@ from scipy.optimize import linear_sum_assignment
 
 from helpers import TINY, TINY_FLAGS, counts_of, ltss, refusal, save, text_of, write
 from ltss_data import open_dataset
-from ltss_data.benchmarks import load_benchmark
-from ltss_data.frequencies import class_repeat_factors, queries_per_class, tail_threshold
+from ltss_data.datasets.benchmarks import load_benchmark
+from ltss_data.stats.frequencies import class_repeat_factors, queries_per_class, tail_threshold
 from ltss_train import plan, train
 from ltss_train.data.augment import Crop
 from ltss_train.data.samplers import image_stream

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from helpers import TINY, TINY_FLAGS, first_batch, ltss, refusal, save, text_of, write
+from helpers import TINY, TINY_FLAGS, first_batch, ltss, numbered, refusal, save, text_of, write
 from ltss_data import Workspace, open_dataset
 from ltss_train import Predictor, evaluate, plan, resume, train
-from ltss_train.checkpoints import empty_model, read_tensors
+from ltss_train.engine.step import Learner
 from ltss_train.losses.targets import Targets
 from ltss_train.methods import METHODS
-from ltss_train.models import MODELS, PIXEL_MODELS, QUERY_MODELS, VIT_MODELS, parse_model_name
-from ltss_train.step import Learner
+from ltss_train.models import MODELS, parse_model_name
+from ltss_train.models.weights import empty_model, read_tensors
 
 every_model = pytest.mark.parametrize("model", MODELS)
 COLOURS = np.array([(220, 30, 30), (30, 200, 60), (40, 60, 230), (230, 220, 50)])
@@ -43,7 +43,7 @@ def flat_gradient(learner, batch, step=0):
 @every_model
 def test_it_fits_a_few_images_and_loads_again(blocks, model):
     run = train(blocks, model=model, steps=90, flip=False, **QUICK | {"lr": 3e-3})
-    assert evaluate(run, blocks).scores()["miou"] > 95
+    assert evaluate(run, blocks, split="train").scores()["miou"] > 95
     first, second = (Predictor.load(run, device="cpu") for _ in range(2))
     saved, _ = read_tensors(run.weights_file())
     torch.testing.assert_close(first.model.state_dict(), saved, atol=0, rtol=0, check_stride=False)
@@ -74,9 +74,11 @@ def test_images_with_no_target(blocks, model, empty, points):
     assert flat_gradient(learner, batch._replace(targets=Targets.of(batch.targets.label_maps))).isfinite().all()
 
 
-@pytest.mark.parametrize("model", [*QUERY_MODELS, "semantic-fpn", "segmenter", "rankseg"])
+@pytest.mark.parametrize(
+    "model", [*(name for name, spec in MODELS.items() if not spec.per_pixel), "semantic-fpn", "segmenter", "rankseg"]
+)
 def test_accumulation_gives_the_whole_batchs_gradients(scenes, model):
-    method = "fm,class-balanced" if model in QUERY_MODELS else "seesaw"
+    method = "fm,class-balanced" if not MODELS[model].per_pixel else "seesaw"
     learner, batch = first_batch(plan(scenes, model=model, method=method, frozen_norm=True, **TINY))
     step = learner.settings.steps // 2  # when EoMT masks some queries and not others
     whole = flat_gradient(learner, batch, step)
@@ -89,7 +91,7 @@ def test_the_published_recipe_takes_a_step_in_bf16(blocks, model, monkeypatch):
     for name in ("layer_norm", "group_norm"):  # CUDA's autocast gives these in fp32, and the CPU's does not
         plain = getattr(F, name)
         monkeypatch.setattr(F, name, lambda x, *others, plain=plain, **named: plain(x.float(), *others, **named))
-    backbone = "test_vit" if model in VIT_MODELS else "test_resnet"
+    backbone = "test_vit" if MODELS[model].needs_vit else "test_resnet"
     shrunk = {"backbone": backbone, "backbone_weights": "none", "size": 64, "crop": 64, "width": 64, "batch_size": 2}
     stages = plan(blocks, model=model, preset="paper", device="cpu", precision="bf16", queries=8, **shrunk)
     learner, batch = first_batch(stages)
@@ -131,7 +133,7 @@ def test_a_backbone_that_does_not_fit(blocks, model, backbone, cause, more):
     assert cause in refusal("train", blocks.path, "--model", model, "--backbone", backbone, *TINY_FLAGS, *more)
 
 
-@pytest.mark.parametrize("model", PIXEL_MODELS)
+@pytest.mark.parametrize("model", [name for name, spec in MODELS.items() if spec.per_pixel])
 def test_methods_on_per_pixel_models(scenes, model):
     assert "no queries" in refusal("train", scenes, "--model", model, "--method", "fm,rfs", "--dry-run")
     assert "Queries" not in text_of("train", scenes, "--model", model, "--method", "rfs", "--dry-run")
@@ -192,5 +194,5 @@ def test_published_sizes(blocks):
     """Millions of parameters at 150 classes."""
     for model, millions in {"maskformer": 41, "semantic-fpn": 28.5, "pspnet": 49, "segmenter": 102}.items():
         with torch.device("meta"):
-            network = empty_model(plan(blocks, model=model, preset="paper").settings, 150)
+            network = empty_model(plan(blocks, model=model, preset="paper").settings, numbered(150))
         assert sum(own.numel() for own in network.parameters()) == pytest.approx(millions * 1e6, rel=0.015), model

@@ -11,7 +11,7 @@ from ltss_train.data.augment import Augmentation, resize_and_crop, resized_shape
 from ltss_train.data.colour import recolour
 from ltss_train.losses.masks import choose_points, draws_for, sample_truth
 from ltss_train.ops.deformable import deformable_attention, plain_deformable_attention
-from ltss_train.settings import Settings
+from ltss_train.settings import ImageSettings
 
 
 @pytest.mark.parametrize("depth", [16, 32])
@@ -75,7 +75,7 @@ def test_colour_changes_equal_opencvs(saturation, hue):
 
 def test_flips_swap_left_and_right_and_padding_is_ignored():
     augment = Augmentation(
-        Settings(size=40, scales=(1, 1), crop=(64, 64), colour_jitter=False), np.array([1, 0, -1], np.int16)
+        ImageSettings(size=40, scales=(1, 1), crop=(64, 64), colour_jitter=False), np.array([1, 0, -1], np.int16)
     )
     labels = np.repeat(np.array([[0, 1]], np.int16), 20, axis=1).repeat(40, axis=0)
     picture = Image.fromarray(np.dstack([labels * 255] * 3).astype(np.uint8))

@@ -8,7 +8,7 @@ import pytest
 
 from helpers import TINY_FLAGS, invoke, ltss, quick_run, refusal, snapshot, text_of, write
 from ltss_data import Evaluation, InputError, build_subset, export, write_manifest
-from ltss_data.synthetic import write_scenes
+from ltss_data.datasets.synthetic import write_scenes
 
 # The command, with its output last, and the ending of that output's name
 FILES = {
@@ -70,7 +70,7 @@ def test_nothing_goes_into_a_dataset(name):
     assert snapshot("data", "linked") == before
 
 
-@pytest.mark.parametrize("name", [*FILES, *FOLDERS.keys() - {"sweep"}])
+@pytest.mark.parametrize("name", [*FILES, *sorted(FOLDERS.keys() - {"sweep"})])
 def test_no_file_is_replaced_unasked(name):
     arguments, ending = command(name)
     mine = write(f"mine{ending}", "my work")

@@ -13,7 +13,7 @@ import pytest
 from helpers import LTSS, ltss, refusal, save, stripes, write
 from ltss_data import open_dataset
 from ltss_data.masks.read import MaskFile
-from ltss_data.parquet import read_counts
+from ltss_data.stats.parquet import read_counts
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TINY, TINY_FLAGS, ltss, photo, quick_run, refusal, save, stripes, text_of, write
-from ltss_data.classes import ClassTable
 from ltss_data.formats.readers import download_table
-from ltss_data.sides import find_sides
+from ltss_data.labels.classes import ClassTable
+from ltss_data.labels.sides import find_sides
 from ltss_train import plan
 from ltss_train.data.loader import Batches
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import TINY_FLAGS, ltss, save, stripes, write
 from layouts import LAYOUTS, PLAIN, simple
 from ltss_data import ReadOptions, open_dataset
-from ltss_data.dataset import Split
+from ltss_data.datasets.dataset import Split
 
 
 def every_split(root):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from helpers import first_batch, ltss
-from ltss_data.files import read_json
+from ltss_data.support.files import read_json
 from ltss_train import plan, resume
 
 STORED = Path(__file__).with_name("stored")

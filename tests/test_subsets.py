@@ -11,9 +11,9 @@ from scipy.stats import spearmanr
 
 from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, refusal, save, stripes, text_of, write
 from ltss_data import InputError, build_control, build_subset, open_dataset, read_manifest, split_dataset
-from ltss_data.benchmarks import FOLDER, load_benchmark
-from ltss_data.counts import ClassCounts
-from ltss_data.parquet import write_counts
+from ltss_data.datasets.benchmarks import FOLDER, load_benchmark
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.parquet import write_counts
 from ltss_data.subsets.greedy import _one_pass
 from ltss_data.subsets.problem import Problem, seeded_order
 from sources import synthetic_source

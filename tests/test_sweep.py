@@ -6,10 +6,10 @@ import pytest
 
 from helpers import invoke, ltss, refusal, text_of, write
 from layouts import LAYOUTS
-from ltss_data.errors import InputError
+from ltss_data.support.errors import InputError
 from ltss_train import plan_sweep
-from ltss_train.grid import read_grid, shipped_grids
-from ltss_train.step import Learner
+from ltss_train.engine.step import Learner
+from ltss_train.sweep.grid import read_grid, shipped_grids
 
 QUICK = 'preset = "tiny"\ndevice = "cpu"\nprecision = "fp32"\nsteps = 3\nsave_every = 1\n'
 

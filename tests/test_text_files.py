@@ -2,7 +2,7 @@ import pytest
 
 from helpers import ltss, refusal, write
 from ltss_data import InputError, open_dataset
-from ltss_data.class_files import read_class_table
+from ltss_data.labels.class_files import read_class_table
 
 HEADED = {
     "bom": lambda text: "\ufeff" + text,

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from PIL import Image
 
 from helpers import TINY, TINY_FLAGS, invoke, ltss, quick_run, save, write
 from ltss_data import open_dataset
-from ltss_data.identity import identify
+from ltss_data.datasets.identity import identify
 from ltss_train import Predictor, evaluate, plan
 from ltss_train.data.thickness import thickness
 from ltss_train.data.tiles import TileSplit, spans
@@ -78,11 +79,9 @@ def test_tiles_are_the_images_own_pixels_with_or_without_the_cache():
 
 
 def test_tiled_prediction_puts_every_pixel_in_its_place(trained, monkeypatch):
-    import msgspec
-
     predictor = Predictor.load(trained)
-    predictor.settings = msgspec.structs.replace(predictor.settings, tile_side=40)
-    monkeypatch.setattr(predictor, "_label_whole", lambda tile, shifts: [np.asarray(tile)[..., 0]])
+    predictor.settings = replace(predictor.settings, tile_side=40)
+    monkeypatch.setattr(predictor, "_predict_whole", lambda tiles, _: [[np.asarray(tile)[..., 0]] for tile in tiles])
     pixels = np.random.default_rng(0).integers(20, size=(133, 35, 3), dtype=np.uint8)
     assert (predictor(pixels) == pixels[..., 0]).all()
 

@@ -18,6 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from helpers import LTSS, TINY, TINY_FLAGS, invoke, ltss, photo, refusal, save, stripes, text_of, write
 from ltss_data import InputError, Run, open_dataset
 from ltss_train import resume, train
+from ltss_train.engine.step import Learner
 from ltss_train.models.mask2former import Mask2Former
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
@@ -104,14 +105,14 @@ import sys, torch
 from ltss_train import plan
 from ltss_train.data.loader import Batches
 from ltss_train.processes import Processes
-from ltss_train.step import Learner
-from ltss_train.training import _first_model
+from ltss_train.engine.step import Learner
+from ltss_train.engine.training import first_model
 
 processes = Processes.join("cpu")
 for method in ("fm,class-balanced,eql", "fm,seesaw"):
     settings = dict(preset="tiny", precision="fp32", frozen_norm=True, batch_size=5, micro_batch=int(sys.argv[3]))
     stages = plan(sys.argv[1], method=method, **settings)
-    learner = Learner(_first_model(stages), stages, processes)
+    learner = Learner(first_model(stages), stages, processes)
     batch = next(Batches(stages.split, stages.settings, []).load(stages.sampler, 0, processes, 0))
     learner.gradients(0, batch, learner.totals(batch))
     if processes.is_first:
@@ -171,9 +172,19 @@ def test_awkward_samples_train():
     assert "ltss split" in refusal("eval")
     photo("data/images/grey.jpg", mask[:9])
     flags = ("--steps", 7, "--batch-size", 1, "--workers", 1, "--seed", 1, "--out", "run", *TINY_FLAGS)
-    assert "grey.jpg: it is 24×9" in refusal("train", "data", *flags)
-    assert Run.open("run").progress()["step"] == Run.open("run").metrics()[-1]["step"] < 7  # it saved first
+    assert "grey.jpg: it is 24×9" in refusal("train", "data", *flags) and not Path("run").exists()
     photo("data/images/grey.jpg", mask)
+    whole, begin = Path("data/images/grey.jpg").read_bytes(), Learner.__init__
+
+    def begin_and_lose_a_picture(*arguments):
+        Path("data/images/grey.jpg").write_bytes(b"")
+        begin(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Learner, "__init__", begin_and_lose_a_picture)
+        assert "grey.jpg: the file is empty" in refusal("train", "data", *flags)
+    assert Run.open("run").progress()["step"] == Run.open("run").metrics()[-1]["step"] < 7  # it saved first
+    Path("data/images/grey.jpg").write_bytes(whole)
     assert ltss("train", "data", "--resume", "--micro-batch", 1)["steps"] == 7
     assert Run.open("run").record.settings["micro_batch"] == 1
 
@@ -184,7 +195,7 @@ def poison(monkeypatch):
     forward, calls = Mask2Former.forward, []
 
     def install(numbers):
-        def poisoned(self, images, hints=None):
+        def poisoned(self, images):
             calls.append(None)
             return forward(self, images * torch.nan if len(calls) in numbers else images)
 
@@ -215,7 +226,7 @@ def test_a_run_of_them_stops_with_the_last_good_checkpoint(scenes, poison):
 def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch):
     forward, room = Mask2Former.forward, 1
 
-    def limited(self, images, hints=None):
+    def limited(self, images):
         if len(images) > room:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return forward(self, images)

@@ -1,17 +1,19 @@
 """What sets each model apart, against `transformers`, torchvision and cases worked by hand."""
 
 import math
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from msgspec.structs import replace
 from torchvision.ops import box_convert, generalized_box_iou, masks_to_boxes, sigmoid_focal_loss
 
-from helpers import TINY
+from helpers import TINY, build_model
 from ltss_train import plan
 from ltss_train.data.augment import Augmentation
+from ltss_train.engine.optimiser import build_optimiser, lr_factor
 from ltss_train.losses.boxes import box_losses
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.costs import class_costs
@@ -19,15 +21,15 @@ from ltss_train.losses.criterion import QueryCriterion, TermWeights
 from ltss_train.losses.masks import mask_losses
 from ltss_train.losses.matcher import Matcher
 from ltss_train.losses.noise import Noise
+from ltss_train.losses.outputs import PixelOutput, QueryOutput
 from ltss_train.losses.pixels import PixelCriterion, presence_losses
 from ltss_train.losses.targets import Targets
 from ltss_train.methods.seesaw import SeesawLoss
-from ltss_train.models import build_model
+from ltss_train.models import MODELS
 from ltss_train.models.eomt import masked_share
-from ltss_train.models.hints import Hints, label_queries, who_sees_whom
-from ltss_train.models.outputs import PixelOutput, QueryOutput
-from ltss_train.optimiser import build_optimiser, lr_factor
-from ltss_train.presets import stated_settings
+from ltss_train.models.hints import Hints, label_queries, noised_labels, who_sees_whom
+from ltss_train.setup.config import Given
+from ltss_train.setup.resolving import stated_settings
 from model_peers import their_eomt, their_maskformer
 from test_mask2former import CLASSES, CPU, SMALL, batch
 
@@ -45,11 +47,15 @@ def shaken(settings):
 
 
 def hints_for(targets, progress=0):
-    return Hints(targets, 3, Noise([1, 2], CPU), progress)
+    return Hints(targets, CLASSES, 3, Noise([1, 2], CPU), progress)
 
 
 def published(model, **changes):
-    return stated_settings({"preset": "paper", "model": model, "backbone_weights": "none"} | changes)
+    return stated_settings(Given.of([{"preset": "paper", "model": model, "backbone_weights": "none"} | changes]))
+
+
+def small(model, **changes):
+    return msgspec.convert(vars(SMALL) | {"model": model} | changes, MODELS[model])
 
 
 def test_maskformer_equals_transformers():
@@ -87,7 +93,9 @@ def test_eomt_equals_transformers_with_and_without_its_masks():
         torch.testing.assert_close(output.mask_logits(), expected.masks_queries_logits, atol=1e-4, rtol=1e-5)
         results.append(output.class_logits)
     assert [len(own) for own in results] == [5, 1] and not torch.allclose(results[0][-1], results[1][-1], atol=1e-3)
-    torch.testing.assert_close(ours.train()(images, hints_for(None, 0.9)).class_logits[-1:], results[1])
+    torch.testing.assert_close(
+        ours.train()(images, **settings.guidance(hints_for(None, 0.9))).class_logits[-1:], results[1]
+    )
 
 
 def test_eomts_schedules():
@@ -112,12 +120,15 @@ def test_the_other_schedules():
 
 @pytest.mark.parametrize("name", ["mask-dino", "mp-former", "group-detr"])
 def test_extra_queries_leak_nothing_and_are_absent_at_inference(name):
-    model = shaken(replace(SMALL, model=name, denoising_queries=9, query_groups=3))
+    model = shaken(settings := small(name, denoising_queries=9, query_groups=3))
     images, targets, _, _ = batch()
     with torch.no_grad():
-        plain = model.eval()(images, hints_for(targets))
+        plain = model.eval()(images)
     assert plain.guided is None and plain.class_logits.shape == (5, 2, SMALL.queries, CLASSES + 1)
-    outputs = [model.train()(images, hints_for(own)) for own in (targets, Targets.of(targets.label_maps.flip(0, 2)))]
+    outputs = [
+        model.train()(images, **settings.guidance(hints_for(own)))
+        for own in (targets, Targets.of(targets.label_maps.flip(0, 2)))
+    ]
     for output in outputs:  # the ordinary queries give what they give with no extra query and no target at all
         torch.testing.assert_close(output.class_logits[:5], plain.class_logits, atol=1e-4, rtol=0)
         torch.testing.assert_close(output.mask_embeddings[:5], plain.mask_embeddings, atol=1e-4, rtol=0)
@@ -136,10 +147,10 @@ def test_who_sees_whom():
 
 
 def test_piloted_queries_attend_within_their_true_masks():
-    model, (images, targets, masks, _), seen = build_model(replace(SMALL, model="mp-former"), CLASSES), batch(), []
+    model, (images, targets, masks, _), seen = build_model(small("mp-former"), CLASSES), batch(), []
     for layer in model.layers:
         layer.cross_attention.register_forward_pre_hook(lambda module, arguments: seen.append(arguments[4]))
-    model(images, hints_for(targets))
+    model(images, **small("mp-former").guidance(hints_for(targets)))
     for allowed, size in zip(seen, [(3, 5), (6, 10), (12, 20), (3, 5)], strict=True):
         assert allowed[0, :3].equal(F.interpolate(masks[0][None], size, mode="area")[0].flatten(1) > 1e-8)
         assert allowed[1, 2].all()  # an unused slot
@@ -147,11 +158,11 @@ def test_piloted_queries_attend_within_their_true_masks():
 
 def test_noise_on_labels_and_boxes():
     hints, embedding = hints_for(batch()[1]), torch.nn.Embedding.from_pretrained(torch.arange(1.0, 8)[:, None])
-    labels = label_queries(hints, embedding, 2000, 0.2).view(2, 2000, 3) - 1
+    labels = label_queries(noised_labels(hints, 2000, 0.2), embedding).view(2, 2000, 3) - 1
     assert (labels[0] == torch.tensor([0, 3, 6])).float().mean() == pytest.approx(0.8 + 0.2 / 7, abs=0.02)
     assert (labels[1, :, 2] == -1).all()
     square = F.pad(torch.zeros(2, 20, 40, dtype=torch.int16), (30, 30, 40, 40), value=-1)
-    boxes = build_model(replace(SMALL, model="mask-dino"), 1).noised_boxes(hints_for(Targets.of(square)), 2000)[0, ::3]
+    boxes = small("mask-dino", denoising_queries=6000).guidance(hints_for(Targets.of(square)))["noised_boxes"][0, ::3]
     assert boxes.amin(0).tolist() == pytest.approx([0.42, 0.46, 0.24, 0.12], abs=2e-3)
     assert boxes.amax(0).tolist() == pytest.approx([0.58, 0.54, 0.56, 0.28], abs=2e-3)
 

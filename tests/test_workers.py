@@ -10,9 +10,9 @@ import pytest
 
 from helpers import refusal, save
 from ltss_data import open_dataset
-from ltss_data.errors import InputError
 from ltss_data.masks.read import MaskFile
-from ltss_data.parallel import map_chunks
+from ltss_data.support.errors import InputError
+from ltss_data.support.parallel import map_chunks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the workers are threads")
 

@@ -13,8 +13,9 @@ import typer
 from ltss_cli import data_commands, demo, score_commands, subset_commands, sweep_command, train_commands
 from ltss_cli.console import attached, say
 from ltss_cli.source import Source
-from ltss_data.errors import InputError, is_out_of_memory
-from ltss_data.workspace import Workspace
+from ltss_data.datasets.workspace import Workspace
+from ltss_data.support.errors import InputError, is_out_of_memory
+from ltss_data.support.parallel import keep_freed_memory
 
 TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock")
 INSTALL_ADVICE = 'In a clone of ltss, run: pip install ".[train]"'
@@ -27,18 +28,20 @@ app = typer.Typer(
 )
 
 
-def register(command: Callable[..., None], without: tuple[str, ...] = ()) -> None:
+def register(command: Callable[..., None], without: tuple[str, ...] = (), runs_models: bool = False) -> None:
     """A parameter named `source` becomes the flags of Source, and a user's mistake becomes a message."""
-    own = dict(inspect.signature(command).parameters)
-    shared = inspect.signature(Source).parameters if own.pop("source", None) else {}
-    flags = {name: flag for name, flag in shared.items() if name not in ("workspace", *without, *own)}
+    particular = dict(inspect.signature(command).parameters)
+    shared = inspect.signature(Source).parameters if particular.pop("source", None) else {}
+    flags = {name: flag for name, flag in shared.items() if name not in ("workspace", *without, *particular)}
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        if shared:
-            arguments["source"] = Source(**{name: arguments.pop(name) for name in flags})
         try:
             with attached():
+                if shared:
+                    arguments["source"] = Source(**{name: arguments.pop(name) for name in flags})
+                if runs_models:
+                    keep_freed_memory()
                 return command(**arguments)
         except InputError as error:
             message = str(error)
@@ -60,7 +63,7 @@ def register(command: Callable[..., None], without: tuple[str, ...] = ()) -> Non
         say(f"Error: {message}", "red", stderr=True, every_process=True)
         raise typer.Exit(1)
 
-    parameters = [*own.values(), *flags.values()]
+    parameters = [*particular.values(), *flags.values()]
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app.command()(run)
@@ -83,20 +86,21 @@ def _options(
 
 register(data_commands.gini)
 register(subset_commands.build_subset)
-register(train_commands.train)
-register(score_commands.eval)
+register(train_commands.train, runs_models=True)
+register(score_commands.eval, runs_models=True)
 register(data_commands.scan)
 register(data_commands.check)
 register(subset_commands.split)
 register(subset_commands.export)
-register(score_commands.report)
+register(score_commands.report, runs_models=True)
 register(
     score_commands.predict,
     without=("split", "format", "classes", "ignore", "palette", "snap", "skip_bad", "dataset", "workers"),
+    runs_models=True,
 )
-register(score_commands.calibrate)
-register(score_commands.compare)
-register(sweep_command.sweep, without=("split",))
+register(score_commands.calibrate, runs_models=True)
+register(score_commands.compare, runs_models=True)
+register(sweep_command.sweep, without=("split",), runs_models=True)
 register(demo.demo)
 
 

@@ -10,8 +10,8 @@ from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ltss_data.errors import printable
-from ltss_data.progress import Advance, display, log
+from ltss_data.support.errors import printable
+from ltss_data.support.progress import Advance, display, log
 
 if TYPE_CHECKING:
     from rich.console import Console

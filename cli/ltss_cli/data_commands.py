@@ -9,13 +9,13 @@ from typer import Argument, Exit, Option
 from ltss_cli.console import say, show_json
 from ltss_cli.flags import Force, Input, Plot
 from ltss_cli.source import Source
-from ltss_data.errors import InputError, plural
-from ltss_data.files import WriteError
-from ltss_data.outputs import open_output
+from ltss_data.support.errors import InputError, plural
+from ltss_data.support.files import WriteError
+from ltss_data.support.outputs import open_output
 
 if TYPE_CHECKING:
-    from ltss_data.dataset import Dataset
-    from ltss_data.measures import Distribution
+    from ltss_data.datasets.dataset import Dataset
+    from ltss_data.stats.measures import Distribution
 
 
 def gini(
@@ -70,7 +70,7 @@ def draw(plot: Path | None, distributions: "dict[str, Distribution]", force: boo
 
 def _store_counts(source: Source, dataset: "Dataset") -> Path:
     """The workspace's table of this split, which is kept up to date."""
-    from ltss_data.parquet import holds_counts, write_counts
+    from ltss_data.stats.parquet import holds_counts, write_counts
 
     split = source.split or dataset.main_split
     path, counts = source.workspace.file_for("counts", dataset.path, split, ".parquet"), dataset.split(split).counts
@@ -86,8 +86,8 @@ def scan(
     force: Force = False,
 ) -> None:
     """Count each class's pixels in each mask, into a Parquet table."""
-    from ltss_data.mask_dataset import MaskDataset
-    from ltss_data.parquet import write_counts
+    from ltss_data.datasets.mask_dataset import MaskDataset
+    from ltss_data.stats.parquet import write_counts
 
     if out and out.suffix.lower() != ".parquet":
         raise InputError(f"{out}: the table's name must end in .parquet.")
@@ -121,7 +121,7 @@ def check(source: Source, path: Input = None) -> None:
     """List everything that would spoil training. Exits with 1 if there is an error."""
     from itertools import groupby
 
-    from ltss_data.check import check_dataset
+    from ltss_data.datasets.check import check_dataset
 
     dataset = source.open(path, "dataset")
     findings = check_dataset(dataset, [source.split] if source.split else None, source.workers)

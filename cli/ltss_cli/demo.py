@@ -7,7 +7,7 @@ from unittest.mock import patch
 from typer import Context, Exit, Option
 
 from ltss_cli.console import say
-from ltss_data.workspace import Workspace
+from ltss_data.datasets.workspace import Workspace
 
 
 def demo(
@@ -15,8 +15,8 @@ def demo(
     steps: Annotated[int | None, Option(min=1, help="Training steps. By default the tiny preset's.")] = None,
 ) -> None:
     """Run the four commands on a small synthetic dataset, offline."""
-    import ltss_train.training  # noqa: F401 - if torch is missing, say so before any work
-    from ltss_data.synthetic import write_scenes
+    import ltss_train.engine.training  # noqa: F401 - if torch is missing, say so before any work
+    from ltss_data.datasets.synthetic import write_scenes
 
     folder = Workspace().root / "demo"
     scenes = folder / "scenes"

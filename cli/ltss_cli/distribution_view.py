@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ltss_cli.console import say, show_table
-from ltss_data.errors import plural, printable, some
-from ltss_data.measures import LEVELS, Distribution
-from ltss_data.text import number
+from ltss_data.stats.measures import LEVELS, Distribution
+from ltss_data.support.errors import plural, printable, some
+from ltss_data.support.text import number
 
 NAMED = 5
 _SHORT_VERDICTS = {"not long-tailed": "no", "long-tailed": "yes", "severely long-tailed": "severe"}

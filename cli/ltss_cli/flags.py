@@ -32,6 +32,13 @@ Scales = Annotated[str, Option(help="Average over these multiples of the trainin
 Calibrated = Annotated[
     bool, Option("--calibrated", help="Apply what `ltss calibrate` saved.", rich_help_panel="Inference")
 ]
+TileSide = Annotated[
+    int | None,
+    Option(
+        help="Predict in tiles of this many pixels; 0 is whole pictures. By default as trained.",
+        rich_help_panel="Inference",
+    ),
+]
 Precision = Annotated[Literal["fp32", "bf16"], Option(help="Of the network.", rich_help_panel="Inference")]
 
 

@@ -8,24 +8,22 @@ from typer import Argument, Option
 from ltss_cli import flags
 from ltss_cli.console import is_first_process, say, show_json
 from ltss_cli.source import Source
-from ltss_data.errors import InputError
+from ltss_data.support.errors import InputError
 
 if TYPE_CHECKING:
-    from ltss_data.dataset import Dataset
-    from ltss_data.leaks import Seen
-    from ltss_data.run import Run
+    from ltss_data.runs.leaks import Seen
     from ltss_data.scoring.comparison import Entry
-    from ltss_train.inference import Inference
+    from ltss_train.prediction.predictor import Inference
 
 
-def _inference(sliding: bool, flip: bool, scales: str, precision: str) -> "Inference":
-    from ltss_train.inference import Inference
+def _inference(sliding: bool, flip: bool, scales: str, precision: str, tile_side: int | None) -> "Inference":
+    from ltss_train.prediction.predictor import Inference
 
     try:
         factors = tuple(map(float, flags.listed(scales) or ()))
     except ValueError:
         factors = ()
-    return Inference(sliding, flip, factors, precision)
+    return Inference(sliding, flip, factors, precision, tile_side)
 
 
 def eval(
@@ -60,18 +58,20 @@ def eval(
     flip: flags.Flip = False,
     scales: flags.Scales = "1",
     precision: flags.Precision = "fp32",
+    tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
 ) -> None:
     """Score a run or any model's predictions: mIoU overall and for rare, common and frequent classes."""
     from ltss_cli.score_view import show_scores
-    from ltss_data.outputs import require_new, require_outside
     from ltss_data.scoring.evaluation import CONFUSION_FILE, Evaluation
     from ltss_data.scoring.groupings import require_grouping
+    from ltss_data.scoring.run_scores import save_scores
+    from ltss_data.support.outputs import require_new, require_outside
 
-    chosen = require_grouping(grouping, flags.listed(levels))
+    require_grouping(grouping, flags.listed(levels))
     if out:
         require_new(out)
-    replaces = False  # only a run's own folder for these very options is replaced
+    run = None
     if predictions:
         from ltss_data.scoring.predictions import score_predictions
 
@@ -87,11 +87,10 @@ def eval(
         source.guard([out])
         evaluation = Evaluation.load(Path(path))
     else:
-        from ltss_data.scoring.comparison import seen_variant
-        from ltss_train.evaluation import evaluate
+        from ltss_train.prediction.evaluation import evaluate
 
         run = source.open_run(path)
-        dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision)
+        dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision, tile_side)
         source.guard([out], dataset, run)
         require_outside(run.folder, [dataset.base.path])
         evaluation = evaluate(
@@ -104,20 +103,12 @@ def eval(
             calibrated=calibrated,
             seen=seen,
         )
-        variant = {"best": weights == "best", "calibrated": calibrated, "sliding": sliding, "flip": flip}
-        variant |= {"x" + "+".join(f"{scale:g}" for scale in inference.scales): inference.scales != (1,)}
-        variant |= {"bf16": precision == "bf16", seen_variant(seen): True, source.reading_variant(run): True}
-        variant |= {grouping: grouping != "paper", "+".join(chosen): chosen != require_grouping(grouping, None)}
-        variant |= {f"{miou_rule}-rule": miou_rule != "union"}
-        if not out:
-            out, replaces = (
-                run.scores_folder(evaluation.about["split"], source.dataset, *filter(variant.get, variant)),
-                True,
-            )
         source.remember_run(run)
     scores = evaluation.scores(flags.listed(levels), grouping, miou_rule)
     if out and is_first_process():
-        evaluation.save(out, scores, replaces)
+        evaluation.save(out, scores)
+    elif run and is_first_process():
+        out = save_scores(run, evaluation, scores, source.dataset, source.options)
     if source.json:
         return show_json(scores | {"folder": str(out or path)})
     show_scores(scores, per_class)
@@ -125,22 +116,15 @@ def eval(
 
 
 def _entries(source: Source, paths: list[str], device: str, seen: "Seen", outputs: list[Path | None]) -> "list[Entry]":
-    """A run is scored first, unless it has scores of its last weights on the data as it is now."""
-    from ltss_data.run import RECORD_FILE, Run
-    from ltss_data.scoring.comparison import load_entries
+    from ltss_data.runs.run import RECORD_FILE, Run
+    from ltss_train.prediction.results import scored_entries
 
     source.announce(f"Input: {', '.join(paths)}")
     split, runs = source.split or "val", [Run.open(path) for path in paths if (Path(path) / RECORD_FILE).is_file()]
     for run in runs:
         source.workspace.require_outside(run.dataset_place)
     source.guard(outputs, *runs)
-
-    def score(run: "Run", dataset: "Dataset", folder: Path) -> None:
-        from ltss_train.evaluation import current_scores  # only now, as it needs torch
-
-        current_scores(run, dataset, split, folder, device, seen)
-
-    return load_entries(paths, split, source.dataset, seen=seen, open_data=source.run_data, score=score)
+    return scored_entries(paths, split, source.dataset, seen=seen, device=device, open_data=source.run_data)
 
 
 def compare(
@@ -185,26 +169,28 @@ def report(
     device: flags.Device = "auto",
 ) -> None:
     """Write one self-contained HTML page about a dataset or about runs."""
-    from ltss_data.run import RECORD_FILE
+    from ltss_data.runs.run import RECORD_FILE
     from ltss_data.scoring.evaluation import CONFUSION_FILE
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: a report's name must end in .html.")
     paths = paths or list(filter(None, [source.workspace.chain().run]))
     if len(paths) > 1 or any((Path(path) / name).is_file() for path in paths for name in (RECORD_FILE, CONFUSION_FILE)):
-        from ltss_data.figures.run_report import write_run_report
+        from ltss_train.prediction.results import report_runs
 
-        entries, split, predictors = _entries(source, paths, device, seen, [out]), None, {}
-        runs = {entry.label: entry.run for entry in entries if entry.run}
-        if runs and (source.dataset or next(iter(runs.values())).dataset_place.exists()):
-            from ltss_train.evaluation import scored_split
-            from ltss_train.inference import Predictor
-
-            first = next(iter(runs.values()))
-            split, _ = scored_split(first, source.run_data(first), source.split or "val", seen)
-            predictors = {label: Predictor.load(run, device=device) for label, run in runs.items()}
+        entries = _entries(source, paths, device, seen, [out])
         out = out or source.workspace.new_path("reports", "-".join(entry.label for entry in entries), ".html")
-        write_run_report(entries, out, split, predictors, allow_mixed, force)
+        report_runs(
+            entries,
+            out,
+            source.split or "val",
+            source.dataset,
+            seen=seen,
+            device=device,
+            open_data=source.run_data,
+            allow_mixed=allow_mixed,
+            force=force,
+        )
     else:
         from ltss_data.figures.dataset_report import write_dataset_report
 
@@ -234,17 +220,20 @@ def predict(
     flip: flags.Flip = False,
     scales: flags.Scales = "1",
     precision: flags.Precision = "fp32",
+    tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
 ) -> None:
     """Write label images and overlays."""
-    from ltss_train.inference import Predictor
-    from ltss_train.predict import predict_files
+    from ltss_train.prediction.label_files import predict_files
+    from ltss_train.prediction.predictor import Predictor
 
     if len(paths) > 2:
         raise InputError("predict takes a run and one image or folder. Name the folder that holds the images.")
     run = source.open_run(paths[0] if len(paths) == 2 else None)
     source.guard([out], run)
-    predictor = Predictor.load(run, weights, device, _inference(sliding, flip, scales, precision), calibrated)
+    predictor = Predictor.load(
+        run, weights, device, _inference(sliding, flip, scales, precision, tile_side), calibrated
+    )
     out = out or source.workspace.new_path("predictions", run.folder.resolve().name)
     count = predict_files(predictor, paths[-1], out, overlays)
     source.remember_run(run)
@@ -267,7 +256,7 @@ def calibrate(
     """Tune a logit adjustment for the tail, and show what the frequent classes pay."""
     from ltss_cli.score_view import show_comparison
     from ltss_data.scoring import comparison
-    from ltss_train import calibration
+    from ltss_train.prediction import calibration
 
     run = source.open_run(path)
     result = calibration.calibrate(

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ltss_cli.console import say, show_table
-from ltss_data.errors import plural, printable
 from ltss_data.scoring.metrics import FEW_IMAGES
 from ltss_data.scoring.tables import caption, cells, span
-from ltss_data.text import number
+from ltss_data.support.errors import plural, printable
+from ltss_data.support.text import number
 
 _RULES = {"union": "in the truth or the prediction", "truth": "in the truth"}
 

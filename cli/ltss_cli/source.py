@@ -1,7 +1,6 @@
 """The input of a command: the flags that say how to read a dataset, and the chain that supplies what is left out."""
 
 import os
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,14 +10,15 @@ import msgspec
 from typer import Option
 
 from ltss_cli.console import is_first_process, say
-from ltss_data.errors import InputError
-from ltss_data.options import ReadOptions
-from ltss_data.outputs import require_outside
-from ltss_data.workspace import Chain, Workspace
+from ltss_data.datasets.workspace import Chain, Workspace
+from ltss_data.labels.options import ReadOptions
+from ltss_data.support.errors import InputError
+from ltss_data.support.outputs import require_outside
+from ltss_data.support.plugins import import_module
 
 if TYPE_CHECKING:
-    from ltss_data.dataset import Dataset
-    from ltss_data.run import Run
+    from ltss_data.datasets.dataset import Dataset
+    from ltss_data.runs.run import Run
 
 
 def _flag(*names: str, help: str, **more: object) -> object:
@@ -46,8 +46,20 @@ class Source:
     skip_bad: Annotated[bool, _flag("--skip-bad", help="Go on without unreadable masks.")] = False
     dataset: Annotated[Path | None, _flag(help="Where the dataset of a manifest or a run is.")] = None
     workers: Annotated[int | None, _flag(min=0, help="Processes that read files. By default all cores.")] = None
+    plugin: Annotated[
+        list[str] | None,
+        Option(
+            metavar="MODULE",
+            envvar="LTSS_PLUGINS",
+            help="Import your own models, methods or formats, for a stored file that names them; may be repeated.",
+        ),
+    ] = None
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False
     workspace: Workspace = field(default_factory=Workspace)
+
+    def __post_init__(self) -> None:
+        for module in self.plugin or ():
+            import_module(module.partition(":")[0])
 
     @property
     def options(self) -> ReadOptions:
@@ -66,7 +78,7 @@ class Source:
 
     def open(self, path: str | Path | None, link: Literal["dataset", "split", "manifest"] = "manifest") -> "Dataset":
         """The given input, or else the chain's, as far down as `link`."""
-        from ltss_data.opening import open_dataset
+        from ltss_data.datasets.opening import open_dataset
 
         chain, options, copy = self.workspace.chain(), self.options, self.dataset
         if path is None:
@@ -86,8 +98,8 @@ class Source:
 
     def guard(self, outputs: "Iterable[Path | None]", *inputs: "Dataset | Run") -> None:
         """Before any work: nothing may go into the data of these inputs, or into the workspace's dataset."""
-        from ltss_data.dataset import Dataset
-        from ltss_data.extent import folders_of
+        from ltss_data.datasets.dataset import Dataset
+        from ltss_data.datasets.extent import folders_of
 
         if not (paths := [path for path in outputs if path]):
             return
@@ -98,7 +110,7 @@ class Source:
             require_outside(path, keep_out)
 
     def chain_with(self, dataset: "Dataset") -> Chain:
-        from ltss_data.manifest import Subset
+        from ltss_data.datasets.manifest import Subset
 
         chain = self.workspace.chain()
         if isinstance(dataset, Subset):
@@ -112,7 +124,7 @@ class Source:
             self.workspace.remember(msgspec.structs.replace(self.chain_with(dataset), **links))
 
     def open_run(self, path: str | Path | None) -> "Run":
-        from ltss_data.run import Run
+        from ltss_data.runs.run import Run
 
         path = path or self.workspace.chain().run
         if path is None:
@@ -127,11 +139,6 @@ class Source:
 
     def run_data(self, run: "Run") -> "Dataset":
         return run.dataset(self.dataset, self.options, self.workspace, self.workers)
-
-    def reading_variant(self, run: "Run") -> str:
-        """Part of the name of scores on data that these flags read in another way than the run does."""
-        options = run.record.data.options.overridden_by(self.options)
-        return "" if options == run.record.data.options else f"read-{zlib.crc32(msgspec.json.encode(options)):08x}"
 
     def remember_run(self, run: "Run") -> None:
         folder, data = os.path.abspath(run.folder), run.record.data

@@ -10,12 +10,12 @@ from ltss_cli.console import say, show_json, show_table
 from ltss_cli.data_commands import check_plot, draw
 from ltss_cli.flags import Force, Input, Plot, Seed, Weights
 from ltss_cli.source import Source
-from ltss_data.errors import InputError, plural, printable, some
-from ltss_data.options import ReadOptions
-from ltss_data.outputs import FORCE, require_new
+from ltss_data.labels.options import ReadOptions
+from ltss_data.support.errors import InputError, plural, printable, some
+from ltss_data.support.outputs import FORCE, require_new
 
 if TYPE_CHECKING:
-    from ltss_data.manifest import Manifest
+    from ltss_data.datasets.manifest import Manifest
 
 Out = Annotated[Path | None, Option(help="The manifest to write. By default a new one in the workspace.")]
 
@@ -41,9 +41,9 @@ def build_subset(
     plot: Plot = None,
 ) -> None:
     """Build a long-tailed subset, as a manifest."""
-    from ltss_data.benchmarks import load_benchmark
-    from ltss_data.mask_dataset import MaskDataset
-    from ltss_data.opening import open_dataset
+    from ltss_data.datasets.benchmarks import load_benchmark
+    from ltss_data.datasets.mask_dataset import MaskDataset
+    from ltss_data.datasets.opening import open_dataset
     from ltss_data.subsets import build
 
     dataset = source.open(path, "split")
@@ -97,8 +97,8 @@ def build_subset(
 
 
 def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> None:
-    from ltss_data.benchmarks import load_benchmark
-    from ltss_data.text import number
+    from ltss_data.datasets.benchmarks import load_benchmark
+    from ltss_data.support.text import number
 
     statistics = manifests["subset"].statistics
     columns: dict[str, dict[str, Any]] = {"source": statistics["before"]} | {
@@ -136,7 +136,7 @@ def _check_out(out: Path, force: bool) -> None:
 
 
 def _write(source: Source, manifest: "Manifest", out: Path | None, name: str, force: bool) -> str:
-    from ltss_data.manifest import write_manifest
+    from ltss_data.datasets.manifest import write_manifest
 
     path = out or source.workspace.new_path("manifests", name, ".json")
     write_manifest(path, manifest, force)
@@ -156,7 +156,7 @@ def split(
     force: Force = False,
 ) -> None:
     """Cut train, val and test splits that keep rare classes on every side."""
-    from ltss_data.splitting import split_dataset
+    from ltss_data.subsets.splitting import split_dataset
 
     dataset = source.open(path, "dataset")
     source.guard([out], dataset)
@@ -205,7 +205,7 @@ def export(
         out = out or source.workspace.new_path("exports", f"{run.folder.name}-transformers")
         export_transformers(run, out, weights)
     else:
-        from ltss_data import exporting
+        from ltss_data.datasets import exporting
 
         format, source.format = exporting.export_format(format), dataset_format
         dataset = source.open(path)

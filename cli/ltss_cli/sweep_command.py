@@ -9,10 +9,10 @@ from ltss_cli.console import say, show_json, show_table
 from ltss_cli.flags import Seen
 from ltss_cli.source import Source
 from ltss_cli.train_commands import collect_settings
-from ltss_data.errors import InputError, bullets, plural, printable
+from ltss_data.support.errors import InputError, bullets, plural, printable
 
 if TYPE_CHECKING:
-    from ltss_train.sweeps import Sweep
+    from ltss_train.sweep.sweeps import Sweep
 
 
 def sweep(
@@ -40,8 +40,8 @@ def sweep(
 ) -> None:
     """Train a grid of models, methods and seeds, and compare them. Run it again to continue it."""
     from ltss_cli.score_view import show_comparison
-    from ltss_train.grid import grid_path, needs_dataset
-    from ltss_train.sweeps import plan_sweep, run_sweep
+    from ltss_train.sweep.grid import grid_path, needs_dataset
+    from ltss_train.sweep.sweeps import plan_sweep, run_sweep
 
     flags = {"preset": preset, "steps": steps, "device": device, "workers": source.workers}
     settings = collect_settings(flags, assignments)
@@ -81,7 +81,7 @@ def _rows(planned: "Sweep") -> list[dict[str, Any]]:
 
 
 def _show_plan(planned: "Sweep") -> None:
-    from ltss_data.text import number
+    from ltss_data.support.text import number
 
     rows = _rows(planned)
     show_table(["Run", "state", "steps"], [[row["name"], row["state"], number(row["steps"])] for row in rows], 2)

@@ -10,7 +10,7 @@ from typer import Option
 from ltss_cli.console import say, show_json, show_table, warnings_so_far
 from ltss_cli.flags import Input
 from ltss_cli.source import Source
-from ltss_data.errors import InputError, printable, some, unknown
+from ltss_data.support.errors import InputError, printable, some, unknown
 
 
 def _setting(help: str, panel: str = "Settings") -> Any:
@@ -22,7 +22,10 @@ def train(
     path: Input = None,
     method: Annotated[
         str | None,
-        Option(help="baseline (the default), tail (recommended), fm, rfs, copy-paste, seesaw, …; several as fm,rfs."),
+        Option(
+            help="baseline (the default), tail (recommended), fm, rfs, copy-paste, seesaw, …; several as fm,rfs; "
+            "your own as package.module:Class."
+        ),
     ] = None,
     preset: Annotated[
         str | None, Option(help="standard (the default on CUDA), small (the default elsewhere), paper, best or tiny.")
@@ -37,7 +40,7 @@ def train(
         str | None,
         _setting(
             "mask2former (the default), maskformer, mask-dino, mp-former, group-detr, eomt; "
-            "per pixel: deeplabv3plus, semantic-fpn, pspnet, segmenter, rankseg, probe."
+            "per pixel: deeplabv3plus, semantic-fpn, pspnet, segmenter, rankseg, probe; or package.module:Class."
         ),
     ] = None,
     backbone: Annotated[str | None, _setting("A timm model's name.")] = None,
@@ -88,10 +91,10 @@ def train(
 ) -> None:
     """Train a segmenter, with the frequency-based matcher or another method."""
     flags = dict(locals())
-    from ltss_data.run import RECORD_FILE
-    from ltss_train import training
-    from ltss_train.dry_run import describe
-    from ltss_train.planning import plan
+    from ltss_data.runs.run import RECORD_FILE
+    from ltss_train.engine import training
+    from ltss_train.setup.dry_run import describe
+    from ltss_train.setup.planning import plan
 
     settings = collect_settings(flags | {"workers": source.workers}, assignments)
     named_run = next((own for own in (path, out) if own and (Path(own) / RECORD_FILE).is_file()), None)
@@ -129,11 +132,9 @@ def train(
 
 
 def collect_settings(flags: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:
-    from ltss_train.config import nested
-    from ltss_train.methods import METHODS
-    from ltss_train.settings import Settings
+    from ltss_train.setup.config import known_keys, users_layer
 
-    names = ("method", *Settings.__struct_fields__)
+    names = known_keys()
     given = {
         name.replace("fm_", "fm."): value
         for name, value in flags.items()
@@ -147,14 +148,15 @@ def collect_settings(flags: dict[str, Any], assignments: list[str] | None) -> di
             given[key.strip()] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             given[key.strip()] = text.strip()
-    settings = nested(given)
-    for key in settings.keys() - {*names, *METHODS}:
-        raise unknown("setting", key, sorted({*names, *METHODS} - {"methods"}))
-    return settings
+    if taken := sorted(
+        given.keys() & {"config", "data", "dataset", "grid", "only", "out", "run", "split", "workspace"}
+    ):
+        raise unknown("setting", taken[0], sorted(names))  # the Python calls have arguments of these names
+    return users_layer(given)
 
 
 def _show_plan(plan: dict[str, Any]) -> None:
-    from ltss_data.text import number
+    from ltss_data.support.text import number
 
     settings = dict(plan["settings"])
     settings |= {f"{method}.{key}": value for method, own in settings["methods"].items() for key, value in own.items()}

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ltss_data.check import check_dataset
-from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Dataset, Split
-from ltss_data.errors import InputError
-from ltss_data.extent import folders_of
+from ltss_data.datasets.check import check_dataset
+from ltss_data.datasets.dataset import Dataset, Split
+from ltss_data.datasets.extent import folders_of
+from ltss_data.datasets.label_datasets import CountTable
+from ltss_data.datasets.manifest import Subset
+from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.figures.overlays import class_colours
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import distribution_figure
-from ltss_data.label_datasets import CountTable
-from ltss_data.manifest import Subset
-from ltss_data.measures import frequency_groups, group_names
-from ltss_data.opening import DatasetLike, as_dataset
-from ltss_data.outputs import open_output
-from ltss_data.ragged import take_rows
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.measures import frequency_groups, group_names
+from ltss_data.support.errors import InputError
+from ltss_data.support.outputs import open_output
+from ltss_data.support.ragged import take_rows
 
 RAREST_SHOWN, CROPS, COMPANIONS, FINDINGS_SHOWN = 12, 3, 5, 200
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ltss_data.files import atomic
+from ltss_data.support.files import atomic
 
 LEGEND_ROWS = 30
 MAX_SIDE = 16_000  # of an overlay, which is for looking at; JPEG ends at 65,500

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
-from ltss_data.files import write_text
-from ltss_data.text import number
+from ltss_data.support.files import write_text
+from ltss_data.support.text import number
 
 THUMBNAIL = 200
 

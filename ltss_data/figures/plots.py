@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ltss_data.errors import InputError, printable
-from ltss_data.measures import LEVELS, Distribution, Groups, Level, frequency_groups, gini
-from ltss_data.outputs import open_output
+from ltss_data.stats.measures import LEVELS, Distribution, Groups, Level, frequency_groups, gini
+from ltss_data.support.errors import InputError, printable
+from ltss_data.support.outputs import open_output
 
 FORMATS = ("png", "svg", "pdf")
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito's, for any colour vision

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ltss_data.dataset import Split
+from ltss_data.datasets.dataset import Split
 from ltss_data.figures.overlays import class_colours, overlay
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import iou_figure, training_figure
-from ltss_data.measures import frequency_groups, group_names
-from ltss_data.outputs import open_output
-from ltss_data.pictures import Scaling
+from ltss_data.masks.pictures import Scaling
 from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.tables import caption, cells
+from ltss_data.stats.measures import frequency_groups, group_names
+from ltss_data.support.outputs import open_output
 
 EXAMPLES, MISTAKES = 10, 3
 Predict = Callable[[Image.Image], np.ndarray]

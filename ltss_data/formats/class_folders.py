@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 
-from ltss_data.errors import InputError
 from ltss_data.formats.label_lists import Labelled
 from ltss_data.formats.layout import MASK_EXTENSIONS, PICTURE_EXTENSIONS, folder_split, split_named, stem_of, words
 from ltss_data.formats.left_out import name_left_out
@@ -12,7 +11,8 @@ from ltss_data.formats.looks import spread
 from ltss_data.formats.mask_search import looks_in, masks_beside_pictures
 from ltss_data.formats.names import Names, having
 from ltss_data.formats.places import MASK_WORDS, PICTURE_WORDS, is_illustration
-from ltss_data.tree import Tree
+from ltss_data.support.errors import InputError
+from ltss_data.support.tree import Tree
 
 _ANNOTATION_EXTENSIONS = (".json", ".xml", ".txt", ".npy", ".npz", ".mat", ".geojson")
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.classes import ClassTable
-from ltss_data.errors import InputError, plural, some
 from ltss_data.formats.coco_documents import Category, Document, key_of
 from ltss_data.formats.coco_masks import VOID, PaintedMask, PanopticMask
 from ltss_data.formats.coco_pictures import Entry, Pictures
 from ltss_data.formats.coco_shapes import Rle, are_fractions, readable_shapes
 from ltss_data.formats.layout import SPLITS, Layout, Listing, image_ids, split_named, stem_of
+from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.read import MaskFile
-from ltss_data.progress import log
+from ltss_data.support.errors import InputError, plural, some
+from ltss_data.support.progress import log
 
 FORMATS = ("coco-json", "coco-panoptic", "lvis")
 MAX_FILES = 50  # more JSON files than this are mostly one per image, so only their starts are searched

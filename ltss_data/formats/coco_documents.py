@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from ltss_data import files
-from ltss_data.errors import InputError
+from ltss_data.support import files
+from ltss_data.support.errors import InputError
 
 Id = int | float | str
 NULL = msgspec.Raw(b"null")

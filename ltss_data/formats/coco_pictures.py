@@ -16,7 +16,7 @@ from ltss_data.formats.coco_documents import Annotation
 from ltss_data.formats.coco_paths import match_pictures, picture_paths
 from ltss_data.formats.coco_shapes import Rle, Size, fit, readable_shapes
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.pictures import ORIENTATION, PictureFile
+from ltss_data.masks.pictures import ORIENTATION, PictureFile
 
 if TYPE_CHECKING:
     from PIL import Image

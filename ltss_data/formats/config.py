@@ -5,12 +5,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ltss_data.class_files import VOID_NAMES, Row, build_table, find_class_file, read_class_table
-from ltss_data.classes import IGNORE, ClassTable, parse_colour, parse_number
-from ltss_data.config_files import convert, read_toml
-from ltss_data.errors import InputError, unknown
 from ltss_data.formats.layout import Layout
-from ltss_data.text import heading
+from ltss_data.labels.class_files import VOID_NAMES, Row, build_table, find_class_file, read_class_table
+from ltss_data.labels.classes import IGNORE, ClassTable, parse_colour, parse_number
+from ltss_data.support.config_files import convert, read_toml
+from ltss_data.support.errors import InputError, unknown
+from ltss_data.support.text import heading
 
 FILE_NAME = "ltss.toml"
 

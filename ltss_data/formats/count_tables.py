@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.class_columns import NAME_HEADINGS
 from ltss_data.formats.id_lists import SPLIT_HEADINGS
-from ltss_data.measures import Distribution, Level
-from ltss_data.table import FILE_NAME, Column, Schema, Table, find_table
-from ltss_data.text import Line
-from ltss_data.totals import is_total, summary_rows
+from ltss_data.labels.class_columns import NAME_HEADINGS
+from ltss_data.stats.measures import Distribution, Level
+from ltss_data.support.table import FILE_NAME, Column, Schema, Table, find_table
+from ltss_data.support.text import Line
+from ltss_data.support.totals import is_total, summary_rows
 
 _COUNTS = {
     "image": ("imagecounts?", "images", "(num|n|numberof)images", "imageweight"),

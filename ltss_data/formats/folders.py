@@ -8,7 +8,6 @@ from functools import partial
 from itertools import chain, compress
 from pathlib import Path
 
-from ltss_data.errors import InputError, some
 from ltss_data.formats.layers import layers_error, refuse_layers
 from ltss_data.formats.layout import (
     JPEG_EXTENSIONS,
@@ -25,7 +24,8 @@ from ltss_data.formats.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, havi
 from ltss_data.formats.places import MASK_WORDS, is_illustration, place_of
 from ltss_data.formats.unsupported import Found, refuse_further_annotations
 from ltss_data.masks.read import MaskFile
-from ltss_data.tree import Tree, folders_along
+from ltss_data.support.errors import InputError, some
+from ltss_data.support.tree import Tree, folders_along
 
 _MASK_WORD = re.compile(rf"(?<![a-z])({'|'.join(MASK_WORDS)})(?![a-z])", re.IGNORECASE)
 _MASK_ENDING = re.compile(rf"[_.-]({'|'.join(MASK_WORDS)})$", re.IGNORECASE)

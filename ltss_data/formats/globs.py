@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ltss_data.formats.id_lists import read_id_list
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, Listing, stem_of
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
-from ltss_data.pictures import PictureFile
-from ltss_data.tree import explore
+from ltss_data.support.tree import explore
 
 
 def parse_glob(root: Path, pattern: str) -> tuple[Path, list[str], str]:

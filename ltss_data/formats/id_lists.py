@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from ltss_data.errors import InputError, plural, some
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, split_named, stem_of
-from ltss_data.table import SAMPLE, Schema, Table, find_table
-from ltss_data.text import read_lines
+from ltss_data.support.errors import InputError, plural, some
+from ltss_data.support.table import SAMPLE, Schema, Table, find_table
+from ltss_data.support.text import read_lines
 
 # The most telling come first.
 ID_HEADINGS = (

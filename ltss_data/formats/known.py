@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ltss_data.classes import IGNORE, ClassTable
 from ltss_data.formats import readers
 from ltss_data.formats.globs import Form, reached_by
 from ltss_data.formats.layout import Layout
+from ltss_data.labels.classes import IGNORE, ClassTable
 from ltss_data.masks.read import MaskFile
 
 

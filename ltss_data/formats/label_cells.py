@@ -7,9 +7,9 @@ from collections.abc import Collection
 from itertools import chain
 from pathlib import Path
 
-from ltss_data.classes import parse_number
-from ltss_data.errors import InputError
-from ltss_data.text import folded, plain_number
+from ltss_data.labels.classes import parse_number
+from ltss_data.support.errors import InputError
+from ltss_data.support.text import folded, plain_number
 
 
 def labels_by_cell(path: Path, cells: Counter[str]) -> dict[str, list[str]]:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltss_data.classes import IGNORE, ClassTable, parse_number
-from ltss_data.counts import ClassCounts
-from ltss_data.errors import InputError
 from ltss_data.formats.id_lists import ID_HEADINGS, SPLIT_HEADINGS
 from ltss_data.formats.label_cells import label_key, labels_by_cell
 from ltss_data.formats.layout import folder_split, image_ids, split_named, stem_of
-from ltss_data.table import (
+from ltss_data.labels.classes import IGNORE, ClassTable, parse_number
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.support.errors import InputError
+from ltss_data.support.table import (
     DOCUMENT_EXTENSIONS,
     FILE_NAME,
     SAMPLE,
@@ -26,8 +26,8 @@ from ltss_data.table import (
     split_rows,
     usual_separator,
 )
-from ltss_data.text import Line, heading, line_error
-from ltss_data.totals import is_total
+from ltss_data.support.text import Line, heading, line_error
+from ltss_data.support.totals import is_total
 
 Labelled = dict[str, list[str]]  # an image's path or id → its labels
 _LABEL = "(labels?|class|classes|category|categories|tags|target)"

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.classes import ClassTable, parse_number
-from ltss_data.errors import InputError, some
+from ltss_data.labels.classes import ClassTable, parse_number
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
-from ltss_data.pictures import PictureFile
+from ltss_data.support.errors import InputError, some
 
 SPLITS = ("train", "val", "test")
 MASK_EXTENSIONS = (".png", ".tif", ".tiff", ".bmp", ".gif")

@@ -9,11 +9,11 @@ from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-from ltss_data.errors import InputError, some
 from ltss_data.formats.layout import SPLITS, Layout, Listing
 from ltss_data.formats.links import without_repeats
-from ltss_data.progress import log
-from ltss_data.tree import Tree, explore, folders_along
+from ltss_data.support.errors import InputError, some
+from ltss_data.support.progress import log
+from ltss_data.support.tree import Tree, explore, folders_along
 
 
 def audited(layout: Layout, root: Path | Tree | None, also_read: set[str]) -> Layout:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ltss_data.errors import InputError
 from ltss_data.formats.layout import Listing
-from ltss_data.pictures import PictureFile
+from ltss_data.masks.pictures import PictureFile
+from ltss_data.support.errors import InputError
 
 Identity = tuple[int, int] | str
 

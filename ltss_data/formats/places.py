@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ltss_data.formats.layout import folder_split, words
-from ltss_data.tree import Tree, explore
+from ltss_data.support.tree import Tree, explore
 
 MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "anns", "annos", "gt"}
 MASK_WORDS |= {"groundtruth", "truth", "seg", "segs", "segmentation", "segmentations", "semantic", "targets"}

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltss_data import files
-from ltss_data.classes import ClassTable
-from ltss_data.errors import InputError
 from ltss_data.formats.layout import Files
+from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile, read_bytes, read_mask
-from ltss_data.pictures import PictureFile
+from ltss_data.support import files
+from ltss_data.support.errors import InputError
 
 if TYPE_CHECKING:
     from PIL import Image

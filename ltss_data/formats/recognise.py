@@ -8,8 +8,6 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from ltss_data.class_files import find_class_file
-from ltss_data.errors import InputError, unknown
 from ltss_data.formats import coco, config
 from ltss_data.formats.class_folders import are_class_folders, class_folders, class_paths, refuse_annotated_pictures
 from ltss_data.formats.folders import folder_layout
@@ -23,8 +21,10 @@ from ltss_data.formats.places import survey
 from ltss_data.formats.stated_paths import stated_layout
 from ltss_data.formats.unsupported import ARCHIVES, Found, Unsupported, find_unsupported, refuse_other_exports
 from ltss_data.formats.voc import refuse_unread_lists, voc_augmented_layout, voc_like_layout
+from ltss_data.labels.class_files import find_class_file
 from ltss_data.masks.read import MaskFile
-from ltss_data.tree import Tree
+from ltss_data.support.errors import InputError, unknown
+from ltss_data.support.tree import Tree
 
 FORMATS = (*KNOWN, "voc-aug", *coco.FORMATS, "folders", "class-folders", "label-list", "counts")
 _COCO_BESIDE_MASKS = Unsupported("several exports in one folder", (".json",), fix="Name one export's folder.")

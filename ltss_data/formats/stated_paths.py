@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ltss_data.errors import InputError, some, unknown
 from ltss_data.formats import coco
 from ltss_data.formats.config import Config
 from ltss_data.formats.globs import Form, reached_by
 from ltss_data.formats.layout import MASK_EXTENSIONS, SPLITS, Layout, Listing, folder_split, split_named
 from ltss_data.formats.names import MASK_SUFFIXES, having, shared_suffix
 from ltss_data.masks.read import MaskFile
-from ltss_data.tree import walk
+from ltss_data.support.errors import InputError, some, unknown
+from ltss_data.support.tree import walk
 
 _HINT = "A relative path starts at this file's folder."
 

@@ -7,12 +7,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from ltss_data.errors import InputError
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, stem_of
 from ltss_data.formats.looks import spread
 from ltss_data.formats.names import Names, lacking
 from ltss_data.formats.places import place_of
-from ltss_data.tree import Tree, folders_along
+from ltss_data.support.errors import InputError
+from ltss_data.support.tree import Tree, folders_along
 
 _EXPORT = "Export them as COCO JSON, or as one PNG of class ids for each image."
 _SAVE = "Save each image's mask as a PNG of class ids."

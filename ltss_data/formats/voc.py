@@ -3,14 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ltss_data.errors import InputError
 from ltss_data.formats.globs import Form, find_files, reached_by
 from ltss_data.formats.known import VOC_FORM, encodings_of
 from ltss_data.formats.layers import refuse_layers
 from ltss_data.formats.layout import Layout, Listing, folder_split, split_named, words
 from ltss_data.formats.places import place_of
 from ltss_data.formats.unsupported import several_exports_error
-from ltss_data.tree import Tree
+from ltss_data.support.errors import InputError
+from ltss_data.support.tree import Tree
 
 _SBD_FORM = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""})
 

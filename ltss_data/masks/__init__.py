@@ -1,1 +1,1 @@
-"""Turning mask files into stored values."""
+"""Decoding masks and pictures, and scanning them."""

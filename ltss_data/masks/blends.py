@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ltss_data.classes import colour_name
-from ltss_data.errors import some
+from ltss_data.labels.classes import colour_name
 from ltss_data.masks.mask import Kind, UnreadableError, pack_colours, unpack_colours
 from ltss_data.masks.read import MaskFile
+from ltss_data.support.errors import some
 
 MIN_BLENDS = 8
 

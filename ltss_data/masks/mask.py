@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltss_data.errors import InputError
 from ltss_data.masks.runs import MAX_VALUES, count_pairs, count_values, relabel
+from ltss_data.support.errors import InputError
 
 MAX_PIXELS = 400_000_000
 MISSING = -(2**31)  # stands for NaN and for other no-data that 32 bits cannot hold

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltss_data import files
 from ltss_data.masks import netpbm, png, tiff
 from ltss_data.masks.mask import SEVERAL_FRAMES, Mask, UnreadableError
 from ltss_data.masks.narrowing import mask_of
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.raster import Raster
+from ltss_data.support import files
 
 
 @dataclass(slots=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ltss_data.errors import InputError
 from ltss_data.masks.blends import MIN_BLENDS
 from ltss_data.masks.mask import Kind
 from ltss_data.masks.readings import Readings
 from ltss_data.masks.sharing import Sharing
+from ltss_data.support.errors import InputError
 
 TRANSPARENT = "transparent"  # what --ignore and the class table call pixels of alpha 0
 _FAINTEST_BRUSH = 64

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ltss_data.dataset import Dataset
-from ltss_data.errors import InputError
-from ltss_data.files import read_json
-from ltss_data.identity import content_digests, identify
-from ltss_data.leaks import Seen
-from ltss_data.measures import frequency_groups, group_names
-from ltss_data.run import RECORD_FILE, RESUMABLE, Run
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.runs.leaks import Seen
+from ltss_data.runs.run import RECORD_FILE, Run
+from ltss_data.runs.runtime import RUNTIME_KEYS
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.groupings import group_classes
 from ltss_data.scoring.metrics import estimate, interval
+from ltss_data.scoring.run_scores import data_state, has_current_scores, seen_variant
+from ltss_data.stats.measures import frequency_groups, group_names
+from ltss_data.support.errors import InputError
 
 MOVERS = 5
 
@@ -27,16 +27,9 @@ class Entry:
     evaluation: Evaluation
     run: Run | None = None
 
-    def recipe(self) -> object:
-        """Equal for runs that differ only in their seed."""
-        if self.run is None:
-            return id(self)
-        settings = {key: value for key, value in self.run.record.settings.items() if key not in ("seed", *RESUMABLE)}
-        return settings, self.run.counts.fingerprint(), self.evaluation.about.get("step")
-
 
 def load_entries(
-    paths: Sequence[str | Path],
+    paths: Sequence[str | Path] | str | Path,
     split: str = "val",
     other_data: str | Path | None = None,
     *,
@@ -48,7 +41,7 @@ def load_entries(
 
     A run needs scores of its last weights on its data as that is now. `score` makes them where they are missing.
     """
-    folders = [Path(path).resolve() for path in paths]
+    folders = [Path(path).resolve() for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if len(set(folders)) < len(folders):
         raise InputError("One result is named twice. Name each once.")
     depth = next(depth for depth in range(1, 99) if len({folder.parts[-depth:] for folder in folders}) == len(folders))
@@ -70,25 +63,6 @@ def load_entries(
                 score(run, dataset, scores)
         entries.append(Entry("/".join(folder.parts[-depth:]), Evaluation.load(scores), run))
     return entries
-
-
-def seen_variant(seen: Seen) -> str:
-    """What a folder of scores has in its name."""
-    return "" if seen == "refuse" else f"seen-{seen}"
-
-
-def data_state(dataset: Dataset, split: str) -> dict[str, str]:
-    """It changes with any label or picture of the split."""
-    data = dataset.split(split)
-    return {"data": data.counts.fingerprint(), **content_digests(identify(dataset, data))}
-
-
-def has_current_scores(run: Run, folder: Path, state: dict[str, str] | None = None) -> bool:
-    if not (folder / "scores.json").exists():
-        return False
-    about = read_json(folder / "scores.json", dict).get("about", {})
-    expected = {"step": run.progress().get("step"), **(state or {})}
-    return all(about.get(key) == value for key, value in expected.items())
 
 
 def compare(
@@ -113,12 +87,7 @@ def compare(
 
     columns = {"miou": list(range(len(first.names)))}
     columns |= {f"{level} {name}": members for level, own in groups.items() for name, members in own.items()}
-    families: list[list[Entry]] = []
-    for entry in entries:
-        same = (f for f in families if all(_is_another_seed(member, entry) for member in f))
-        family = next(same, None) or []
-        families += [] if family else [family]
-        family.append(entry)
+    families = _by_recipe(entries)
     rows = [_row(family, families[0], columns) for family in families]
     return {
         "columns": list(columns),
@@ -131,10 +100,27 @@ def compare(
     }
 
 
+def _by_recipe(entries: list[Entry]) -> list[list[Entry]]:
+    """Runs that differ only in their seed make one family."""
+    families: list[list[Entry]] = []
+    for entry in entries:
+        for family in families:
+            if all(_is_another_seed(member, entry) for member in family):
+                family.append(entry)
+                break
+        else:
+            families.append([entry])
+    return families
+
+
 def _is_another_seed(first: Entry, second: Entry) -> bool:
-    if not (first.run and second.run and first.recipe() == second.recipe() and _paired(first, second)):
+    if first.run is None or second.run is None:
         return False
-    return first.run.record.settings["seed"] != second.run.record.settings["seed"]
+    ours, theirs = first.run.record.settings, second.run.record.settings
+    differing = {key for key in ours.keys() & theirs.keys() if ours[key] != theirs[key]} - set(RUNTIME_KEYS)
+    same_data = first.run.counts.fingerprint() == second.run.counts.fingerprint()
+    same_step = first.evaluation.about.get("step") == second.evaluation.about.get("step")
+    return differing == {"seed"} and same_data and same_step and _paired(first, second)
 
 
 def _paired(first: Entry, second: Entry) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ltss_data.classes import IGNORE
-from ltss_data.errors import InputError
+from ltss_data.labels.classes import IGNORE
 from ltss_data.masks.mask import grey_mask
-from ltss_data.ragged import offsets_of, row_of_entries
+from ltss_data.support.errors import InputError
+from ltss_data.support.ragged import offsets_of, row_of_entries
 
 
 class Confusion:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ltss_data.counts import ClassCounts
-from ltss_data.errors import InputError
-from ltss_data.files import Stored, write_csv, write_json
-from ltss_data.measures import Level, group_names
-from ltss_data.outputs import open_output
-from ltss_data.parquet import damaged, image_rows, number_column, read_table, string_column, write_table
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.scoring.groupings import group_classes
 from ltss_data.scoring.metrics import FEW_IMAGES, RESAMPLES, Rule, Tallies, estimate, interval
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.measures import Level, group_names
+from ltss_data.stats.parquet import damaged, image_rows, number_column, read_table, string_column, write_table
+from ltss_data.support.errors import InputError
+from ltss_data.support.files import Stored, write_csv, write_json
+from ltss_data.support.outputs import open_output
 
 FORMAT_VERSION = 1
 CONFUSION_FILE = "confusion.parquet"

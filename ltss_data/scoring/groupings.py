@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ltss_data.errors import InputError, unknown
-from ltss_data.measures import Groups, Level, frequency_groups, groups_from
+from ltss_data.stats.measures import Groups, Level, frequency_groups, groups_from
+from ltss_data.support.errors import InputError, unknown
 
 
 def head_body_tail(weights: np.ndarray) -> Groups:

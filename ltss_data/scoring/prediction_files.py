@@ -7,13 +7,13 @@ from typing import Annotated
 
 import msgspec
 
-from ltss_data.dataset import Split
-from ltss_data.errors import InputError, bullets, plural, some
-from ltss_data.files import read_text
+from ltss_data.datasets.dataset import Split
 from ltss_data.formats.coco_masks import VOID, PaintedMask
 from ltss_data.formats.layout import MASK_EXTENSIONS, stem_of
 from ltss_data.masks.read import MaskFile
-from ltss_data.tree import walk
+from ltss_data.support.errors import InputError, bullets, plural, some
+from ltss_data.support.files import read_text
+from ltss_data.support.tree import walk
 
 DETECTRON2_FILE = "sem_seg_predictions.json"
 _SUFFIXES = ("", "_leftImg8bit", "_pred", "_prediction")

@@ -7,25 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.classes import IGNORE, ClassTable
-from ltss_data.dataset import Dataset
-from ltss_data.errors import InputError, bullets, plural, some
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.formats.known import KNOWN
 from ltss_data.formats.readers import download_table
-from ltss_data.legend import STRAY
-from ltss_data.mask_dataset import MaskDataset
+from ltss_data.labels.classes import IGNORE, ClassTable
+from ltss_data.masks.legend import STRAY
 from ltss_data.masks.mask import MISSING, Kind, Mask, UnreadableError
 from ltss_data.masks.read import MaskFile
 from ltss_data.masks.readings import NO_READING, Readings
 from ltss_data.masks.sharing import Sharing
 from ltss_data.masks.transparency import TRANSPARENT, alpha_is_label, hidden_by_colour
-from ltss_data.opening import DatasetLike, as_dataset
-from ltss_data.parallel import map_chunks
-from ltss_data.progress import log
-from ltss_data.ragged import offsets_of
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.prediction_files import PredictionFiles
+from ltss_data.support.errors import InputError, bullets, plural, some
+from ltss_data.support.parallel import map_chunks
+from ltss_data.support.progress import log
+from ltss_data.support.ragged import offsets_of
 
 
 def score_predictions(

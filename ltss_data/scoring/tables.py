@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ltss_data.errors import InputError, plural, printable
-from ltss_data.files import write_csv, write_json, write_text
-from ltss_data.outputs import open_output
-from ltss_data.text import number
+from ltss_data.support.errors import InputError, plural, printable
+from ltss_data.support.files import write_csv, write_json, write_text
+from ltss_data.support.outputs import open_output
+from ltss_data.support.text import number
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "Δ": r"$\Delta$"} | {

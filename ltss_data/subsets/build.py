@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ltss_data.benchmarks import Benchmark, load_benchmark
-from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Dataset
-from ltss_data.errors import InputError, plural, some, unknown
+from ltss_data.datasets.benchmarks import Benchmark, load_benchmark
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.manifest import Manifest, make_manifest
+from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.formats.id_lists import read_id_list
-from ltss_data.manifest import Manifest, make_manifest
-from ltss_data.measures import Distribution, Level, frequency_groups, gini, group_names
-from ltss_data.opening import DatasetLike, as_dataset
-from ltss_data.progress import log
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.measures import Distribution, Level, frequency_groups, gini, group_names
 from ltss_data.subsets.control import random_subset
 from ltss_data.subsets.greedy import greedy
 from ltss_data.subsets.largest import largest
 from ltss_data.subsets.matching import matching
 from ltss_data.subsets.problem import Problem
+from ltss_data.support.errors import InputError, plural, some, unknown
+from ltss_data.support.progress import log
 
 STRATEGIES = {"greedy": greedy, "largest": largest}
 TOLERANCE = 0.001

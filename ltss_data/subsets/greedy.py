@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from ltss_data.measures import sorted_gini
+from ltss_data.stats.measures import sorted_gini
 from ltss_data.subsets.problem import Problem, is_removable, shift, slack_before
 
 # A curve's steepness is the log of its head-to-tail ratio, roughly. These are tried in turn, then bisected between.

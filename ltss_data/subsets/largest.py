@@ -7,7 +7,7 @@ over images, so each has a score, and removing the worst first is best until the
 import numpy as np
 from numba import njit
 
-from ltss_data.measures import gini, sorted_gini
+from ltss_data.stats.measures import gini, sorted_gini
 from ltss_data.subsets.problem import Problem, is_removable, shift, slack_before
 
 BATCH_SHARE = 0.01  # of the kept images, removed between two rankings

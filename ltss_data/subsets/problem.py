@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ltss_data.counts import ClassCounts
-from ltss_data.measures import Level, sorted_gini
-from ltss_data.ragged import offsets_of, take_rows
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.measures import Level, sorted_gini
+from ltss_data.support.ragged import offsets_of, take_rows
 
 
 class Problem(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.data.colour import jitter_colours
-from ltss_train.settings import Settings
+from ltss_train.settings import ImageSettings
 
 PAD_LEVEL = 128
 CROP_TRIES = 10
@@ -46,7 +46,7 @@ def _labels_in(labels: np.ndarray, shape: tuple[int, int], window: tuple[range, 
 
 @dataclass(frozen=True)
 class Augmentation:
-    settings: Settings
+    settings: ImageSettings
     flipped_ids: np.ndarray  # (C + 1,)
 
     def __call__(self, picture: Image.Image, labels: np.ndarray, rng: np.random.Generator) -> Crop:

@@ -7,14 +7,14 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ltss_data.dataset import Split
-from ltss_data.errors import InputError, some
+from ltss_data.datasets.dataset import Split
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.read import read_bytes
-from ltss_data.progress import log
-from ltss_data.text import heading
-from ltss_data.tree import walk
+from ltss_data.support.errors import InputError, some
+from ltss_data.support.progress import log
+from ltss_data.support.text import heading
+from ltss_data.support.tree import walk
 
 MAX_SIDE = 384
 CACHED_PIXELS = 100_000_000

@@ -14,14 +14,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ltss_data.dataset import Split
-from ltss_data.errors import InputError
+from ltss_data.datasets.dataset import Split
+from ltss_data.support.errors import InputError
 from ltss_train.data.augment import Augmentation, Crop
 from ltss_train.data.samplers import Sampler, image_stream
 from ltss_train.losses.targets import Targets, values_in
-from ltss_train.models import PIXEL_MODELS
+from ltss_train.models.spec import ModelSpec
 from ltss_train.processes import Processes
-from ltss_train.settings import Settings
 
 
 class Paste(Protocol):
@@ -41,7 +40,7 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class Batches(Dataset):
     split: Split
-    settings: Settings
+    settings: ModelSpec
     pastes: list[Paste]
 
     def crop(self, position: int, row: int) -> tuple[Crop, int]:
@@ -56,7 +55,7 @@ class Batches(Dataset):
             pasted = Crop(crop.image.copy(), crop.labels.copy())
             paste(pasted, load, rng)
             targets = np.count_nonzero(values_in(pasted.labels) >= 0)
-            if targets <= self.settings.queries or self.settings.model in PIXEL_MODELS:  # each needs a query
+            if self.settings.per_pixel or targets <= self.settings.query_count:  # each needs a query
                 crop = pasted
         return crop, int(rng.integers(2**62))
 

@@ -7,17 +7,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ltss_data.dataset import Split
-from ltss_data.measures import frequency_groups
+from ltss_data.datasets.dataset import Split
+from ltss_data.stats.measures import frequency_groups
 from ltss_train.data.augment import Augmentation, Crop, resize_and_crop, resized_shape
-from ltss_train.settings import Settings
+from ltss_train.settings import ImageSettings
 
 MARGIN = 0.08  # around the class's box, as a share of the short side; each side gets 0.5 to 1.5 times it
 ZOOM = 1.25
 
 
 class PatchPaste:
-    def __init__(self, split: Split, settings: Settings, mean_count: float) -> None:
+    def __init__(self, split: Split, settings: ImageSettings, mean_count: float) -> None:
         self.split, self.mean_count, counts = split, mean_count, split.counts
         self.augmentation = Augmentation(settings, split.classes.flipped_ids())
         by_images, by_pixels = (frequency_groups(counts.weights(level))["frequent"] for level in ("image", "pixel"))

@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from ltss_data.dataset import Split
-from ltss_data.parallel import map_chunks
+from ltss_data.datasets.dataset import Split
+from ltss_data.support.parallel import map_chunks
 
 SHRINK = 4  # an image that shrinks by less keeps whatever can be told from a slip of the brush
 SPECK = 16  # a class with fewer pixels in an image is no evidence

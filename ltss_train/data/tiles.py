@@ -12,13 +12,13 @@ import deflate
 import numpy as np
 from PIL import Image
 
-from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Split
-from ltss_data.files import atomic
-from ltss_data.identity import Identity
+from ltss_data.datasets.dataset import Split
+from ltss_data.datasets.identity import Identity
 from ltss_data.masks.mask import grey_mask
-from ltss_data.parallel import map_chunks
-from ltss_data.ragged import take_rows
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.support.files import atomic
+from ltss_data.support.parallel import map_chunks
+from ltss_data.support.ragged import take_rows
 
 TILE_SHARE = 0.25  # a class that is in a share p of the images is in about p times this of the samples, or more
 

@@ -5,22 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from ltss_data.errors import InputError, some
-from ltss_data.files import atomic, read_json, write_json
-from ltss_data.identity import write_identities
-from ltss_data.leaks import trained_on
-from ltss_data.outputs import open_output, require_new, require_outside
-from ltss_data.progress import log
-from ltss_data.run import PICTURES_FILE, Run
-from ltss_train.checkpoints import load_model, read_tensors, settings_of
+from ltss_data.datasets.identity import write_identities
+from ltss_data.runs.leaks import trained_on
+from ltss_data.runs.run import PICTURES_FILE, Run
+from ltss_data.support.errors import InputError, some
+from ltss_data.support.files import atomic, read_json, write_json
+from ltss_data.support.outputs import open_output, require_new, require_outside
+from ltss_data.support.progress import log
 from ltss_train.interop.configs import their_config
 from ltss_train.interop.names import their_parts
+from ltss_train.models.families import DeformableSpec
+from ltss_train.models.spec import ModelSpec
 from ltss_train.models.vit import is_vit
-from ltss_train.settings import Rgb, Settings
+from ltss_train.models.weights import load_model, read_tensors, save_tensors, settings_of
+from ltss_train.settings import Rgb
 
 
 def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "last") -> None:
@@ -40,8 +41,8 @@ def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "
         log.warning(f"The model expects tiles of {side}×{side} pixels, and not whole images.")
 
 
-def write_transformers(model: Any, settings: Settings, names: list[str], out: Path) -> None:
-    if settings.model != "mask2former":
+def write_transformers(model: Any, settings: ModelSpec, names: list[str], out: Path) -> None:
+    if not (settings.exports_to_transformers and isinstance(settings, DeformableSpec)):
         raise InputError(f"Only Mask2Former can be exported, and this run's model is {settings.model}.")
     if settings.head not in ("linear", "scaled"):
         raise InputError(f"Only a linear class head can be exported, and this run has the {settings.head} head.")
@@ -72,7 +73,7 @@ def write_transformers(model: Any, settings: Settings, names: list[str], out: Pa
     with atomic(out) as folder:
         write_json(folder / "config.json", config)
         write_json(folder / "preprocessor_config.json", processor)
-        (folder / "model.safetensors").write_bytes(safetensors.torch.save(tensors, {"format": "pt"}))
+        save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
 
 
 class Processor(msgspec.Struct):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ltss_data.errors import InputError
-from ltss_train.settings import Settings
+from ltss_data.support.errors import InputError
+from ltss_train.models.families import DeformableSpec
+from ltss_train.settings import BackboneSettings
 
 _TAGGED_NAME = "ltss_backbone"  # with the tag of its weights. transformers keeps keys that it does not know.
 _STAGES = {"out_indices": [1, 2, 3, 4]}
@@ -53,7 +54,7 @@ _FIXED = {"pre_norm": False, "enforce_input_projection": False, "activation_func
 _FIXED |= {"downsample_in_bottleneck": False, "downsample_in_first_stage": False, "use_absolute_embeddings": False}
 
 
-def their_config(settings: Settings, names: list[str], feature_indices: list[int]) -> dict[str, Any]:
+def their_backbone(settings: BackboneSettings, feature_indices: list[int]) -> dict[str, Any]:
     architecture = settings.backbone.partition(".")[0]
     wrapped = {
         "model_type": "timm_backbone",
@@ -62,11 +63,14 @@ def their_config(settings: Settings, names: list[str], feature_indices: list[int
         "out_indices": feature_indices,
     }
     backbone = NATIVE.get(architecture, wrapped)
+    return backbone | ({"drop_path_rate": settings.drop_path} if backbone["model_type"] == "swin" else {})
+
+
+def their_config(settings: DeformableSpec, names: list[str], feature_indices: list[int]) -> dict[str, Any]:
     return {
         "model_type": "mask2former",
         "architectures": ["Mask2FormerForUniversalSegmentation"],
-        "backbone_config": backbone
-        | ({"drop_path_rate": settings.drop_path} if backbone["model_type"] == "swin" else {}),
+        "backbone_config": their_backbone(settings, feature_indices),
         **{theirs: getattr(settings, ours) for ours, theirs in _RENAMED.items()},
         _TAGGED_NAME: settings.backbone,
         "decoder_layers": settings.decoder_layers + 1,  # they count the prediction before the first layer

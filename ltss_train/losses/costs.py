@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.losses.masks import focal_losses
 from ltss_train.losses.targets import Targets
 from ltss_train.ops.points import corners

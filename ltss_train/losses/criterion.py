@@ -8,16 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.losses.boxes import box_losses
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.costs import at_cells, at_points, class_costs, mask_costs, truth_table
 from ltss_train.losses.masks import choose_points, draws_for, mask_losses, sample_truth
 from ltss_train.losses.matcher import Matcher
 from ltss_train.losses.noise import Noise
+from ltss_train.losses.outputs import QueryOutput
 from ltss_train.losses.targets import Targets, Totals
-from ltss_train.models.layers import resize, tokens_of
-from ltss_train.models.outputs import QueryOutput
+from ltss_train.ops.maps import resize, tokens_of
 from ltss_train.ops.points import sample_maps
 
 COST_BUDGET = {"cpu": 2**22, "cuda": 2**27}  # mask logits held at once while matching

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.ops.points import corners, sample_maps
 from ltss_train.ops.points_cpu import most_uncertain, truth_at
 

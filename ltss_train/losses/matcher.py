@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ltss_data.errors import InputError
+from ltss_data.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.noise import Noise
+from ltss_train.losses.outputs import PixelOutput
 from ltss_train.losses.targets import Targets, Totals
-from ltss_train.models.layers import resize, tokens_of
-from ltss_train.models.outputs import PixelOutput
+from ltss_train.ops.maps import resize, tokens_of
 
 PRESENCE_MARGIN = 0.05
 SMALLEST_AREA = 16  # in pixels; a target below it is drawn no more densely

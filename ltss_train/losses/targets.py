@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_data.masks.mask import grey_mask
 
 

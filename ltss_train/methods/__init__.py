@@ -1,15 +1,12 @@
 """The long-tail methods."""
 
+import re
 from itertools import combinations
 
-import msgspec
-from msgspec.structs import replace
-
-from ltss_data.config_files import convert
-from ltss_data.dataset import Split
-from ltss_data.errors import InputError, unknown
+from ltss_data.support.errors import InputError, unknown
+from ltss_data.support.plugins import is_plugin_name, loaded_plugin
 from ltss_train.methods.balanced_softmax import BalancedSoftmax
-from ltss_train.methods.base import Method, Stages
+from ltss_train.methods.base import Method
 from ltss_train.methods.cas import ClassAwareSampling
 from ltss_train.methods.class_balanced import ClassBalanced
 from ltss_train.methods.copy_paste import CopyPaste
@@ -22,10 +19,7 @@ from ltss_train.methods.rfs import RepeatFactorSampling
 from ltss_train.methods.seesaw import Seesaw
 from ltss_train.methods.tail import Tail
 from ltss_train.methods.x_paste import XPaste
-from ltss_train.models import PIXEL_MODELS, QUERY_MODELS
-from ltss_train.settings import Settings
 
-# They apply in this order.
 METHODS: dict[str, type[Method]] = {
     "fm": FrequencyBasedMatcher,
     "rfs": RepeatFactorSampling,
@@ -43,50 +37,45 @@ METHODS: dict[str, type[Method]] = {
     "lws": LearnableScaling,
     "tau-norm": TauNormalisation,
 }
+NO_METHOD = "baseline"
 
 
-def parse_method_names(text: object) -> list[str]:
-    """From "fm,rfs" or a list, in the table's order."""
-    parts = text if isinstance(text, list | tuple) else str(text).replace("+", ",").split(",")
-    names = {str(part).strip().lower().replace("_", "-") for part in parts} - {"", "baseline"}
-    for name in names - METHODS.keys():
-        raise unknown("method", name, ["baseline", *METHODS])
-    ordered = [name for name in METHODS if name in names]
-    if "tau-norm" in names and len(names) > 1:
-        raise InputError(
-            "tau-norm trains nothing, so no other method could act. Use it alone, on a run that had the others."
-        )
+def method_named(name: str) -> type[Method]:
+    if is_plugin_name(name):
+        return loaded_plugin(name, Method)
+    if name not in METHODS:
+        raise unknown("method", name, [NO_METHOD, *METHODS])
+    return METHODS[name]
+
+
+def short_name(name: str) -> str:
+    """Under which a method's settings are given, and runs are named: `my-idea` for `package.module:MyIdea`."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", re.split(r"[:.]", name)[-1]).lower()
+
+
+def listed_methods(given: object) -> list[object]:
+    """From "fm,rfs", a list, or one class."""
+    if isinstance(given, str):
+        return [part.strip() for part in re.split(r"[,+]", given) if part.strip()]
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def parse_method_names(given: object) -> list[str]:
+    """In one order however they were given, so that the same methods make the same run."""
+    texts = map(str, listed_methods(given))
+    names = {text if is_plugin_name(text) else text.strip().lower().replace("_", "-") for text in texts}
+    names -= {"", NO_METHOD}
+    ordered = [name for name in METHODS if name in names] + sorted(names - METHODS.keys())
+    methods = {name: method_named(name) for name in ordered}
     for first, second in combinations(ordered, 2):
-        if shared := [stage for stage in METHODS[first].changes if stage in METHODS[second].changes]:
-            raise InputError(f"{first} and {second} cannot be combined: each replaces the {shared[0]}. Choose one.")
+        if idle := [name for name in (first, second) if not methods[name].trains]:
+            raise InputError(
+                f"{idle[0]} trains nothing, so no other method could act. Use it alone, on a run that had the others."
+            )
+        if shared := [stage for stage in methods[first].changes if stage in methods[second].changes]:
+            raise conflict(first, second, shared[0])
     return ordered
 
 
-def require_fit(model: str, methods: list[str]) -> None:
-    for name in methods:
-        if model in PIXEL_MODELS and METHODS[name].changes == ("matcher",):
-            raise InputError(
-                f"{name} changes how queries are matched to targets, and {model} classifies pixels: it has no queries "
-                f"to match. Choose a sampler, a paste or a class loss, or a model among {', '.join(QUERY_MODELS)}."
-            )
-        if model in ("segmenter", "rankseg") and METHODS[name].second_stage:
-            raise InputError(
-                f"{name} rebalances a linear classifier, and {model} has none: its class tokens pass through the "
-                "decoder. Use `ltss calibrate`."
-            )
-
-
-def build_stages(split: Split, settings: Settings) -> Stages:
-    """Its settings hold every method's resolved values."""
-    methods = {
-        name: convert(options, METHODS[name], f"Method {name}").resolved(split.counts)
-        for name, options in settings.methods.items()
-    }
-    head = next((method.head for method in methods.values() if method.head), settings.head)
-    if settings.model in PIXEL_MODELS and head == "objectness":  # every pixel has an object
-        head = "linear"
-    resolved = {name: msgspec.to_builtins(method) for name, method in methods.items()}
-    stages = Stages.baseline(split, replace(settings, methods=resolved, head=head))
-    for method in methods.values():
-        method.apply(stages)
-    return stages
+def conflict(first: str, second: str, stage: str) -> InputError:
+    return InputError(f"{first} and {second} cannot be combined: each replaces the {stage}. Choose one.")

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from ltss_data.frequencies import log_prior
+from ltss_data.stats.frequencies import log_prior
 from ltss_train.losses.classes import ClassLoss, cross_entropy
 from ltss_train.losses.noise import Noise
 from ltss_train.methods.base import Method, Stages

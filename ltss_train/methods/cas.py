@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltss_data.counts import ClassCounts
+from ltss_data.stats.counts import ClassCounts
 from ltss_train.methods.base import Method, Stages
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltss_data.classes import IGNORE
-from ltss_data.counts import ClassCounts
+from ltss_data.labels.classes import IGNORE
+from ltss_data.stats.counts import ClassCounts
 from ltss_train.data.augment import Crop
 from ltss_train.losses.targets import values_in
 from ltss_train.methods.base import Method, Stages, no_effect
@@ -34,8 +34,6 @@ class ClassPaste:
 
 
 class CopyPaste(Method, frozen=True):
-    changes = ()
-
     limit: Count = 100  # fewer classes than this are copied
 
     def apply(self, stages: Stages) -> None:

@@ -1,7 +1,6 @@
 """Decoupled second stages (Kang et al., 2020): a finished run's classifier is rebalanced, with all else frozen."""
 
 import torch
-from msgspec.structs import replace
 from torch import nn
 
 from ltss_train.methods.base import Method, Stages
@@ -28,7 +27,8 @@ class ClassifierRetraining(Method, frozen=True):
     second_stage = True
 
     def apply(self, stages: Stages) -> None:
-        stages.sampler, stages.prepare_model = ClassAwareSampler(stages.split.counts), _retrain
+        stages.sampler = ClassAwareSampler(stages.split.counts)
+        stages.model_changes.append(_retrain)
 
 
 class LearnableScaling(Method, frozen=True):
@@ -37,13 +37,15 @@ class LearnableScaling(Method, frozen=True):
     second_stage = True
 
     def apply(self, stages: Stages) -> None:
-        stages.sampler, stages.prepare_model = ClassAwareSampler(stages.split.counts), _learn_scales
+        stages.sampler = ClassAwareSampler(stages.split.counts)
+        stages.model_changes.append(_learn_scales)
 
 
 class TauNormalisation(Method, frozen=True):
     changes = ("class head",)
     head = "scaled"
     second_stage = True
+    trains = False
 
     tau: NonNegative = 1.0
 
@@ -57,4 +59,4 @@ class TauNormalisation(Method, frozen=True):
             norms = head.get_parameter("weight")[: len(present)].norm(dim=1)
             head.get_parameter("scale")[: len(present)] = torch.where(present, norms**-self.tau, 1)
 
-        stages.prepare_model, stages.settings = normalise, replace(stages.settings, steps=0)
+        stages.model_changes.append(normalise)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ltss_data.measures import frequency_groups
+from ltss_data.stats.measures import frequency_groups
 from ltss_train.losses.classes import ClassLoss, cross_entropy
 from ltss_train.losses.noise import Noise
 from ltss_train.methods.base import Method, Stages, no_effect

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from msgspec.structs import replace
 
-from ltss_data.counts import ClassCounts
-from ltss_data.frequencies import frequencies_of, queries_per_class, tail_threshold
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.frequencies import frequencies_of, queries_per_class, tail_threshold
 from ltss_train.losses.matcher import Matcher
 from ltss_train.methods.base import Method, Stages, no_effect
 from ltss_train.settings import Positive, Share

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from ltss_data.counts import ClassCounts
-from ltss_data.frequencies import class_repeat_factors, frequencies_of, tail_threshold
+from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.frequencies import class_repeat_factors, frequencies_of, tail_threshold
 from ltss_train.data.samplers import RepeatSampler
 from ltss_train.methods.base import Method, Stages, no_effect
 from ltss_train.settings import Share

@@ -1,6 +1,7 @@
 """Seesaw loss (Wang et al., 2021): a class pushes rarer ones down less, unless it is mistaken for them."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -54,6 +55,7 @@ class SeesawLoss(ClassLoss):
 class Seesaw(Method, frozen=True):
     changes = ("class loss", "class weights", "class head")
     head = "objectness"
+    ignores: ClassVar[dict[str, str]] = {"no_object_weight": "seesaw does not weigh no-object"}
 
     p: NonNegative = 1.2
     q: NonNegative = 1.0

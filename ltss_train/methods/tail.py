@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 import numpy as np
 
-from ltss_data.frequencies import frequencies_of
+from ltss_data.stats.frequencies import frequencies_of
 from ltss_train.data.patches import PatchPaste
 from ltss_train.methods.balanced_softmax import BalancedSoftmax
 from ltss_train.methods.base import Method, Stages
@@ -16,25 +16,23 @@ from ltss_train.settings import NonNegative
 
 class Tail(Method, frozen=True):
     changes = ("matcher", "class loss")
+    offers = ("sampler",)
     presets: ClassVar[dict[str, Any]] = {"mask_normaliser": "matches"}
 
     tau: NonNegative = 0.5
     patches: Annotated[float, msgspec.Meta(ge=0, le=20)] | None = None  # in a crop, on average
 
     def apply(self, stages: Stages) -> None:
-        if not stages.per_pixel:
-            FrequencyBasedMatcher().apply(stages)
-        # Points that are drawn by area^(−b) have already flattened the prior to its power 1 − b.
-        BalancedSoftmax(self.tau * (1 - stages.per_pixel * stages.settings.point_balance)).apply(stages)
+        if not stages.settings.per_pixel:
+            self.matching().apply(stages)
+        BalancedSoftmax(self.tau * stages.settings.prior_share).apply(stages)
         # A crop with a patch never comes again, so it would miss a frozen backbone's cache.
         if self.patches is None and stages.settings.cache_gib:
-            _repeat_the_rarer_half(stages)
+            frequencies = frequencies_of(stages.split.counts)
+            median = float(np.median(frequencies[frequencies > 0]))
+            stages.sampler = RepeatFactorSampling(median).sampler(stages.split.counts)
         elif self.patches != 0:
             stages.pastes.append(PatchPaste(stages.split, stages.settings, self.patches or 1))
 
-
-def _repeat_the_rarer_half(stages: Stages) -> None:
-    if not stages.settings.methods.keys() & {"rfs", "cas"}:  # a sampler that the user names stays
-        frequencies = frequencies_of(stages.split.counts)
-        median = float(np.median(frequencies[frequencies > 0]))
-        stages.sampler = RepeatFactorSampling(median).sampler(stages.split.counts)
+    def matching(self) -> Method:
+        return FrequencyBasedMatcher()

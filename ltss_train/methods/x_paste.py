@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from ltss_data.counts import ClassCounts
-from ltss_data.dataset import Split
+from ltss_data.datasets.dataset import Split
+from ltss_data.stats.counts import ClassCounts
 from ltss_train.data.augment import Crop
 from ltss_train.data.cutouts import Pool, folder_pool, mask_pool
 from ltss_train.methods.base import Method, Stages
@@ -55,8 +55,6 @@ class PoolPaste:
 
 
 class XPaste(Method, frozen=True):
-    changes = ()
-
     pool: str | None = None  # a folder with a folder of RGBA files per class; by default cut from the training masks
     limit: Count = 20  # fewer objects than this are pasted
     per_class: Count = 100  # cut-outs from the training masks

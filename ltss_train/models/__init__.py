@@ -1,46 +1,41 @@
-"""Networks. Each maps images to logits and knows nothing of losses."""
+"""The models. Each file has a network, which knows nothing of losses, and the spec that says how to train it."""
 
-from collections.abc import Callable
+from ltss_data.support.errors import unknown
+from ltss_data.support.plugins import is_plugin_name, loaded_plugin
+from ltss_train.models.deeplab import DeepLabSpec
+from ltss_train.models.eomt import EomtSpec
+from ltss_train.models.group_detr import GroupDetrSpec
+from ltss_train.models.mask2former import Mask2FormerSpec
+from ltss_train.models.mask_dino import MaskDinoSpec
+from ltss_train.models.maskformer import MaskFormerSpec
+from ltss_train.models.mp_former import MpFormerSpec
+from ltss_train.models.probe import ProbeSpec
+from ltss_train.models.pspnet import PspNetSpec
+from ltss_train.models.rankseg import RankSegSpec
+from ltss_train.models.segmenter import SegmenterSpec
+from ltss_train.models.semantic_fpn import SemanticFpnSpec
+from ltss_train.models.spec import ModelSpec
 
-from torch import nn
-
-from ltss_data.errors import unknown
-from ltss_train.models.deeplab import DeepLabV3Plus
-from ltss_train.models.eomt import Eomt
-from ltss_train.models.group_detr import GroupDetr
-from ltss_train.models.mask2former import Mask2Former
-from ltss_train.models.mask_dino import MaskDino
-from ltss_train.models.maskformer import MaskFormer
-from ltss_train.models.mp_former import MpFormer
-from ltss_train.models.probe import Probe
-from ltss_train.models.pspnet import PspNet
-from ltss_train.models.rankseg import RankSeg
-from ltss_train.models.segmenter import Segmenter
-from ltss_train.models.semantic_fpn import SemanticFpn
-from ltss_train.settings import Settings
-
-QUERY_MODELS: dict[str, Callable[[Settings, int], nn.Module]] = {
-    "mask2former": Mask2Former,
-    "maskformer": MaskFormer,
-    "mask-dino": MaskDino,
-    "mp-former": MpFormer,
-    "group-detr": GroupDetr,
-    "eomt": Eomt,
+MODELS: dict[str, type[ModelSpec]] = {
+    "mask2former": Mask2FormerSpec,
+    "maskformer": MaskFormerSpec,
+    "mask-dino": MaskDinoSpec,
+    "mp-former": MpFormerSpec,
+    "group-detr": GroupDetrSpec,
+    "eomt": EomtSpec,
+    "deeplabv3plus": DeepLabSpec,
+    "semantic-fpn": SemanticFpnSpec,
+    "pspnet": PspNetSpec,
+    "segmenter": SegmenterSpec,
+    "rankseg": RankSegSpec,
+    "probe": ProbeSpec,
 }
-PIXEL_MODELS: dict[str, Callable[[Settings, int], nn.Module]] = {
-    "deeplabv3plus": DeepLabV3Plus,
-    "semantic-fpn": SemanticFpn,
-    "pspnet": PspNet,
-    "segmenter": Segmenter,
-    "rankseg": RankSeg,
-    "probe": Probe,
-}
-MODELS = QUERY_MODELS | PIXEL_MODELS
-VIT_MODELS = ("eomt", "segmenter", "rankseg", "probe")
 
 
 def parse_model_name(text: object) -> str:
     """As the papers spell it too: "Mask DINO", "DeepLab-V3+"."""
+    if is_plugin_name(text):
+        return str(text)
     letters = "".join(filter(str.isalnum, str(text).lower().replace("+", "plus")))
     for name in MODELS:
         if name.replace("-", "") == letters:
@@ -48,5 +43,5 @@ def parse_model_name(text: object) -> str:
     raise unknown("model", str(text), MODELS)
 
 
-def build_model(settings: Settings, classes: int) -> nn.Module:
-    return MODELS[parse_model_name(settings.model)](settings, classes)
+def spec_named(name: str) -> type[ModelSpec]:
+    return loaded_plugin(name, ModelSpec) if is_plugin_name(name) else MODELS[parse_model_name(name)]

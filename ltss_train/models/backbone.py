@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from timm.models.resnet import BasicBlock, Bottleneck
 from timm.models.swin_transformer import SwinTransformerBlock
 from torch import Tensor, nn
 
-from ltss_data.errors import InputError
+from ltss_data.support.errors import InputError
 from ltss_train.models.frozen_norm import freeze_batch_norm
-from ltss_train.models.networks import Normalise, brief, create_network
+from ltss_train.models.networks import Normalise, create_network, try_other_size
 from ltss_train.models.vit import VitPyramid, is_vit
 from ltss_train.settings import Settings
 
@@ -54,18 +53,9 @@ class Pyramid(nn.Module):
         if settings.frozen_norm:
             freeze_batch_norm(self.network)
         if self.normalise.mean.is_meta:  # a plan, which has shapes alone, so a trial is free
-            self._try_other_size(settings, needs)
-
-    def _try_other_size(self, settings: Settings, needs: str) -> None:
-        height, width = settings.crop
-        try:
-            maps = self.eval()(torch.empty(1, 3, height + 32, width))
-        except Exception as error:  # each network fails in its own way
-            raise InputError(
-                f"{settings.backbone} does not take images of any size ({brief(error)}).\n{needs}"
-            ) from error
-        if [features.shape[:-2] for features in maps] != [(1, channels) for channels in self.channels]:
-            raise InputError(f"{settings.backbone} does not give the feature maps that it declares.\n{needs}")
+            maps = try_other_size(self.eval(), settings, needs)
+            if [features.shape[:-2] for features in maps] != [(1, channels) for channels in self.channels]:
+                raise InputError(f"{settings.backbone} does not give the feature maps that it declares.\n{needs}")
 
     def dilate_evenly(self) -> None:
         """timm leaves a ResNet stage's first block at the previous stage's dilation, and detectron2 does not."""

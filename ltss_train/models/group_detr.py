@@ -1,22 +1,35 @@
 """Group DETR (Chen et al., 2023) on Mask2Former: more sets of queries in training, each matched on its own."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
-from ltss_train.models.hints import Hints
+from ltss_data.labels.classes import ClassTable
+from ltss_train.losses.outputs import QueryOutput
+from ltss_train.models.families import DeformableSpec
 from ltss_train.models.mask2former import Mask2Former
-from ltss_train.models.outputs import QueryOutput
-from ltss_train.settings import Settings
+from ltss_train.models.spec import Presets
+from ltss_train.settings import Count, architecture
+
+
+class GroupDetrSpec(DeformableSpec):
+    presets: ClassVar[Presets] = {"small": {"query_groups": 3}}
+
+    query_groups: Count = architecture(11)
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return GroupDetr(self, classes)
 
 
 class GroupDetr(Mask2Former):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: GroupDetrSpec, classes: ClassTable) -> None:
         super().__init__(settings, classes)
         self.groups = settings.query_groups
         self.extra_content = nn.Embedding((self.groups - 1) * settings.queries, settings.width)
         self.extra_positions = nn.Embedding((self.groups - 1) * settings.queries, settings.width)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
+    def forward(self, images: Tensor) -> QueryOutput:
         if not self.training:
             return super().forward(images)
         queries = torch.cat([self.query_content.weight, self.extra_content.weight])

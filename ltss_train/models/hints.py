@@ -8,24 +8,30 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.targets import Targets
 
 
 class Hints(NamedTuple):
     targets: Targets
+    classes: int
     slots: int  # n: the most targets in any image of the step. Slot i of a group is for the image's target i.
     noise: Noise
     progress: float  # the share of the run that is done
 
 
-def label_queries(hints: Hints, embedding: nn.Embedding, groups: int, noise: float) -> Tensor:
-    """(B, G·n, D): each target's label embedding, or with probability `noise` any label's. Unused slots are zero."""
+def noised_labels(hints: Hints, groups: int, noise: float) -> Tensor:
+    """(B, G·n): each target's label, or with probability `noise` any label. Unused slots are IGNORE."""
     labels = hints.targets.padded_classes(hints.slots).repeat(1, groups)
     swap, choice = hints.noise.per_image(2, labels.shape[1]).unbind(1)
-    noised = torch.where(swap < noise, (choice * embedding.num_embeddings).long(), labels)
-    return embedding(noised.clamp(0, embedding.num_embeddings - 1)) * (labels != IGNORE)[..., None]
+    any_label = (choice * hints.classes).long().clamp(max=hints.classes - 1)
+    return torch.where((swap < noise) & (labels != IGNORE), any_label, labels)
+
+
+def label_queries(labels: Tensor, embedding: nn.Embedding) -> Tensor:
+    """(B, G·n, D), and zero in unused slots."""
+    return embedding(labels.clamp(min=0)) * (labels != IGNORE)[..., None]
 
 
 def who_sees_whom(hints: Hints, groups: int, queries: int) -> Tensor:

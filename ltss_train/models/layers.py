@@ -23,24 +23,6 @@ def sine_code(angles: Tensor, channels: int) -> Tensor:
     return torch.stack([phases.sin(), phases.cos()], dim=-1).flatten(-3)
 
 
-def tokens_of(feature_map: Tensor) -> Tensor:
-    """(B, D, H, W) → (B, H·W, D); a view, if the map is channels-last."""
-    return feature_map.permute(0, 2, 3, 1).flatten(1, 2)
-
-
-def map_of(tokens: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return tokens.unflatten(1, shape).permute(0, 3, 1, 2)
-
-
-def unfold_cells(tokens: Tensor, side: int) -> Tensor:
-    """(B, h, w, side·side·D) → a channels-last map (B, D, side·h, side·w)"""
-    return tokens.unflatten(3, (side, side, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2).movedim(3, 1)
-
-
-def resize(feature_map: Tensor, size: tuple[int, ...]) -> Tensor:
-    return F.interpolate(feature_map, size, mode="bilinear", align_corners=False)
-
-
 def xavier(layer: nn.Linear | nn.Conv2d, gain: float = 1, zero_bias: bool = True) -> nn.Module:
     nn.init.xavier_uniform_(layer.weight, gain)
     if zero_bias and layer.bias is not None:

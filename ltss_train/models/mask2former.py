@@ -5,17 +5,25 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from ltss_data.labels.classes import ClassTable
+from ltss_train.losses.outputs import QueryOutput
 from ltss_train.models.backbone import pyramid_backbone
+from ltss_train.models.families import DeformableSpec
 from ltss_train.models.heads import HEADS
-from ltss_train.models.hints import Hints
-from ltss_train.models.layers import Attention, FeedForward, mlp, resize, sine_positions, tokens_of
-from ltss_train.models.outputs import QueryOutput
+from ltss_train.models.layers import Attention, FeedForward, mlp, sine_positions
 from ltss_train.models.pixel_decoder import LEVELS, PixelDecoder
-from ltss_train.settings import Settings
+from ltss_train.ops.maps import resize, tokens_of
+
+
+class Mask2FormerSpec(DeformableSpec):
+    exports_to_transformers = True
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return Mask2Former(self, classes)
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DeformableSpec) -> None:
         super().__init__()
         self.cross_attention = Attention(settings.width, settings.heads)
         self.self_attention = Attention(settings.width, settings.heads)
@@ -40,7 +48,7 @@ class DecoderLayer(nn.Module):
 
 
 class Mask2Former(nn.Module):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: DeformableSpec, classes: ClassTable) -> None:
         super().__init__()
         width = settings.width
         self.backbone = pyramid_backbone(settings)
@@ -50,10 +58,10 @@ class Mask2Former(nn.Module):
         self.level_vectors = nn.Embedding(LEVELS, width)
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.decoder_layers))
         self.norm = nn.LayerNorm(width)
-        self.class_head = HEADS[settings.head](width, classes + 1)
+        self.class_head = HEADS[settings.head](width, len(classes) + 1)
         self.mask_head = mlp(width, width, width, width)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
+    def forward(self, images: Tensor) -> QueryOutput:
         return self.decode(images, self.query_content.weight, self.query_positions.weight)
 
     def decode(

@@ -1,25 +1,60 @@
 """Mask DINO (Li et al., 2023) for semantic segmentation: queries carry boxes, and learn to restore noised ones."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE, ClassTable
+from ltss_train.losses.criterion import TermWeights
+from ltss_train.losses.outputs import QueryOutput
 from ltss_train.models.backbone import pyramid_backbone
+from ltss_train.models.families import DeformableSpec
 from ltss_train.models.heads import HEADS
-from ltss_train.models.hints import Hints, label_queries, who_sees_whom
-from ltss_train.models.layers import Attention, FeedForward, mlp, sine_code, tokens_of
-from ltss_train.models.outputs import QueryOutput
+from ltss_train.models.hints import Hints, label_queries, noised_labels, who_sees_whom
+from ltss_train.models.layers import Attention, FeedForward, mlp, sine_code
 from ltss_train.models.pixel_decoder import LEVELS, POINTS, DeformableAttention, PixelDecoder
+from ltss_train.models.spec import Presets
 from ltss_train.ops.deformable import Shapes
-from ltss_train.settings import Settings
+from ltss_train.ops.maps import tokens_of
+from ltss_train.settings import Count, NonNegative, Share
 
 EDGE = 1e-5  # keeps the logit of a box's 0 or 1 finite
 
 
+class MaskDinoSpec(DeformableSpec):
+    presets: ClassVar[Presets] = {
+        "standard": {"lr_power": 0, "lr_drops": (135 / 160, 150 / 160)},
+        "small": {"denoising_queries": 30},
+    }
+
+    denoising_queries: Count = 100
+    label_noise: Share = 0.2
+    box_noise: Share = 0.4
+    box_weight: NonNegative = 5.0
+    giou_weight: NonNegative = 2.0
+    class_weight: NonNegative = 4.0
+    focal_class_cost: bool = True
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return MaskDino(self, classes)
+
+    def term_weights(self) -> TermWeights:
+        return super().term_weights()._replace(box=self.box_weight, giou=self.giou_weight)
+
+    def guidance(self, hints: Hints) -> dict[str, Tensor]:
+        groups = max(1, self.denoising_queries // hints.slots)
+        labels = noised_labels(hints, groups, self.label_noise)
+        boxes = hints.targets.boxes(hints.slots).repeat(1, groups, 1)
+        reach = self.box_noise * torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], dim=2)
+        noised = (boxes + (2 * hints.noise.per_image(*boxes.shape[1:]) - 1) * reach).clamp(EDGE, 1 - EDGE)
+        noised = torch.where((labels != IGNORE)[..., None], noised, 0.5)  # an unused slot's logits are zero
+        return {"labels": labels, "noised_boxes": noised, "sees": who_sees_whom(hints, groups, self.queries)}
+
+
 class BoxDecoderLayer(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MaskDinoSpec) -> None:
         super().__init__()
         self.self_attention = Attention(settings.width, settings.heads)
         self.cross_attention = DeformableAttention(settings.width, settings.heads)
@@ -36,41 +71,38 @@ class BoxDecoderLayer(nn.Module):
 
 
 class MaskDino(nn.Module):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: MaskDinoSpec, classes: ClassTable) -> None:
         super().__init__()
-        self.settings, width = settings, settings.width
+        width = settings.width
         self.backbone = pyramid_backbone(settings)
         self.pixel_decoder = PixelDecoder(self.backbone.channels, settings)
         self.query_content = nn.Embedding(settings.queries, width)
         self.query_boxes = nn.Embedding(settings.queries, 4)  # as logits
-        self.class_embedding = nn.Embedding(classes, width)
+        self.class_embedding = nn.Embedding(len(classes), width)
         self.position_head = mlp(2 * width, width, width)
         self.layers = nn.ModuleList(BoxDecoderLayer(settings) for _ in range(settings.decoder_layers))
         self.norm = nn.LayerNorm(width)
-        self.class_head = HEADS[settings.head](width, classes + 1)
+        self.class_head = HEADS[settings.head](width, len(classes) + 1)
         self.mask_head = mlp(width, width, width, width)
         self.box_head = mlp(width, width, width, 4)
         for parameter in self.box_head[-1].parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
-        queries, boxes = (own.weight.expand(len(images), -1, -1) for own in (self.query_content, self.query_boxes))
-        if not (self.training and hints):
-            return self.decode(images, queries, boxes.sigmoid(), None)
-        groups = max(1, self.settings.denoising_queries // hints.slots)
-        guided = label_queries(hints, self.class_embedding, groups, self.settings.label_noise)
-        boxes = torch.cat([self.noised_boxes(hints, groups), boxes.sigmoid()], dim=1)
-        sees = who_sees_whom(hints, groups, queries.shape[1])
-        output = self.decode(images, torch.cat([guided, queries], dim=1), boxes, sees)
-        return output.with_guided(guided.shape[1], first_layer=1)
-
-    def noised_boxes(self, hints: Hints, groups: int) -> Tensor:
-        """(B, G·n, 4). An unused slot's logits are zero."""
-        boxes = hints.targets.boxes(hints.slots).repeat(1, groups, 1)
-        reach = self.settings.box_noise * torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], dim=2)
-        noised = (boxes + (2 * hints.noise.per_image(*boxes.shape[1:]) - 1) * reach).clamp(EDGE, 1 - EDGE)
-        used = hints.targets.padded_classes(hints.slots).repeat(1, groups) != IGNORE
-        return torch.where(used[..., None], noised, 0.5)
+    def forward(
+        self,
+        images: Tensor,
+        labels: Tensor | None = None,
+        noised_boxes: Tensor | None = None,
+        sees: Tensor | None = None,
+    ) -> QueryOutput:
+        """In training, the labels (B, G·n) and boxes (B, G·n, 4) of the denoising queries."""
+        queries = self.query_content.weight.expand(len(images), -1, -1)
+        boxes = self.query_boxes.weight.expand(len(images), -1, -1).sigmoid()
+        if labels is None or noised_boxes is None:
+            return self.decode(images, queries, boxes, None)
+        queries = torch.cat([label_queries(labels, self.class_embedding), queries], dim=1)
+        output = self.decode(images, queries, torch.cat([noised_boxes, boxes], dim=1), sees)
+        return output.with_guided(labels.shape[1], first_layer=1)
 
     def decode(self, images: Tensor, queries: Tensor, boxes: Tensor, sees: Tensor | None) -> QueryOutput:
         features, maps = self.pixel_decoder(self.backbone(images))

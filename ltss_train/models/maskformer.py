@@ -1,15 +1,36 @@
 """MaskFormer (Cheng et al., 2021): a plain FPN for the mask features, and DETR's decoder on the coarsest map."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ltss_data.labels.classes import ClassTable
+from ltss_train.losses.outputs import QueryOutput
 from ltss_train.models.backbone import pyramid_backbone
+from ltss_train.models.families import DecoderSpec
 from ltss_train.models.heads import HEADS
-from ltss_train.models.hints import Hints
-from ltss_train.models.layers import Attention, FeedForward, caffe_conv, conv_block, mlp, sine_positions, tokens_of
-from ltss_train.models.outputs import QueryOutput
-from ltss_train.settings import Settings
+from ltss_train.models.layers import Attention, FeedForward, caffe_conv, conv_block, mlp, sine_positions
+from ltss_train.models.spec import Presets
+from ltss_train.ops.maps import tokens_of
+from ltss_train.settings import NonNegative, Share
+
+
+class MaskFormerSpec(DecoderSpec):
+    presets: ClassVar[Presets] = {
+        "standard": {"decoder_layers": 6, "points": 0, "weight_decay": 1e-4},
+        "small": {"dropout": 0},
+    }
+
+    dropout: Share = 0.1
+    focal_masks: bool = True
+    class_weight: NonNegative = 1.0
+    mask_weight: NonNegative = 20.0
+    dice_weight: NonNegative = 1.0
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return MaskFormer(self, classes)
 
 
 class FpnDecoder(nn.Module):
@@ -28,7 +49,7 @@ class FpnDecoder(nn.Module):
 
 
 class DetrLayer(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MaskFormerSpec) -> None:
         super().__init__()
         self.self_attention = Attention(settings.width, settings.heads, settings.dropout)
         self.cross_attention = Attention(settings.width, settings.heads, settings.dropout)
@@ -40,7 +61,7 @@ class DetrLayer(nn.Module):
 
 
 class MaskFormer(nn.Module):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: MaskFormerSpec, classes: ClassTable) -> None:
         super().__init__()
         width = settings.width
         self.backbone = pyramid_backbone(settings)
@@ -49,10 +70,10 @@ class MaskFormer(nn.Module):
         self.query_positions = nn.Embedding(settings.queries, width)
         self.layers = nn.ModuleList(DetrLayer(settings) for _ in range(settings.decoder_layers))
         self.norm = nn.LayerNorm(width)
-        self.class_head = HEADS[settings.head](width, classes + 1)
+        self.class_head = HEADS[settings.head](width, len(classes) + 1)
         self.mask_head = mlp(width, width, width, width)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
+    def forward(self, images: Tensor) -> QueryOutput:
         pyramid = self.backbone(images)
         values = tokens_of(self.projection(pyramid[-1]))
         keys = values + sine_positions(*pyramid[-1].shape[2:], values.shape[2], values.device)

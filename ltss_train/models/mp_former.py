@@ -3,30 +3,47 @@
 import torch
 from torch import Tensor, nn
 
-from ltss_train.models.hints import Hints, label_queries, who_sees_whom
+from ltss_data.labels.classes import ClassTable
+from ltss_train.losses.outputs import QueryOutput
+from ltss_train.models.families import DeformableSpec
+from ltss_train.models.hints import Hints, label_queries, noised_labels, who_sees_whom
 from ltss_train.models.mask2former import Mask2Former
-from ltss_train.models.outputs import QueryOutput
-from ltss_train.settings import Settings
+from ltss_train.settings import Share
+
+
+class MpFormerSpec(DeformableSpec):
+    label_noise: Share = 0.2
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return MpFormer(self, classes)
+
+    def guidance(self, hints: Hints) -> dict[str, Tensor]:
+        labels = noised_labels(hints, 1, self.label_noise)
+        return {
+            "labels": labels,
+            "masks": hints.targets.masks(hints.slots),
+            "sees": who_sees_whom(hints, 1, self.queries),
+        }
 
 
 class MpFormer(Mask2Former):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: MpFormerSpec, classes: ClassTable) -> None:
         super().__init__(settings, classes)
         del self.query_positions  # the released decoder has none
-        self.class_embedding = nn.Embedding(classes, settings.width)
-        self.label_noise = settings.label_noise
+        self.class_embedding = nn.Embedding(len(classes), settings.width)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> QueryOutput:
+    def forward(
+        self, images: Tensor, labels: Tensor | None = None, masks: Tensor | None = None, sees: Tensor | None = None
+    ) -> QueryOutput:
+        """In training, the labels (B, n) and true masks (B, n, H, W) of the piloted queries."""
         ordinary = self.query_content.weight
         no_positions = ordinary.new_zeros(())
-        if not (self.training and hints):
+        if labels is None or masks is None:
             return self.decode(images, ordinary, no_positions)
-        masks = hints.targets.masks(hints.slots)
 
         def touched_cells(size: torch.Size) -> Tensor:
             return masks.unflatten(2, (size[0], -1)).any(3).unflatten(3, (size[1], -1)).any(4).flatten(2)
 
-        guided = label_queries(hints, self.class_embedding, 1, self.label_noise)
+        guided = label_queries(labels, self.class_embedding)
         queries = torch.cat([guided, ordinary.expand(len(images), -1, -1)], dim=1)
-        sees = who_sees_whom(hints, 1, len(ordinary))
-        return self.decode(images, queries, no_positions, sees=sees, pilot=touched_cells).with_guided(hints.slots)
+        return self.decode(images, queries, no_positions, sees=sees, pilot=touched_cells).with_guided(labels.shape[1])

@@ -1,15 +1,18 @@
 """timm networks, their weights and their input."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ltss_data.errors import InputError, unknown
-from ltss_train.settings import Settings
+from ltss_data.support.errors import InputError, unknown
+from ltss_train.settings import BackboneSettings, Settings
+
+T = TypeVar("T")
 
 PADDING_MULTIPLE = 32
 
@@ -44,13 +47,21 @@ def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any
         ) from error
 
 
+def try_other_size(network: Callable[[Tensor], T], settings: Settings, needs: str) -> T:
+    height, width = settings.crop
+    try:
+        return network(torch.empty(1, 3, height + 32, width))
+    except Exception as error:  # each network fails in its own way
+        raise InputError(f"{settings.backbone} does not take images of any size ({brief(error)}).\n{needs}") from error
+
+
 class Normalise(nn.Module):
     """RGB in 0…255 → the network's input, padded right and bottom with 0 to a multiple of 32."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: Settings, network: Any) -> None:
+    def __init__(self, settings: BackboneSettings, network: Any) -> None:
         super().__init__()
         self.statistics = settings.normalisation or (network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
         for name, values in zip(("mean", "std"), self.statistics):

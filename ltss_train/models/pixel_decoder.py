@@ -6,18 +6,10 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from ltss_train.models.layers import (
-    FeedForward,
-    caffe_conv,
-    conv_block,
-    map_of,
-    resize,
-    sine_positions,
-    tokens_of,
-    xavier,
-)
+from ltss_train.models.families import DeformableSpec
+from ltss_train.models.layers import FeedForward, caffe_conv, conv_block, sine_positions, xavier
 from ltss_train.ops.deformable import Shapes, deformable_attention
-from ltss_train.settings import Settings
+from ltss_train.ops.maps import map_of, resize, tokens_of
 
 LEVELS, POINTS = 3, 4
 
@@ -57,7 +49,7 @@ class DeformableAttention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DeformableSpec) -> None:
         super().__init__()
         self.attention = DeformableAttention(settings.width, settings.heads)
         self.feed_forward = FeedForward(settings.width, settings.encoder_ffn)
@@ -67,7 +59,7 @@ class EncoderLayer(nn.Module):
 
 
 class PixelDecoder(nn.Module):
-    def __init__(self, channels: list[int], settings: Settings) -> None:
+    def __init__(self, channels: list[int], settings: DeformableSpec) -> None:
         super().__init__()
         width, self.heads = settings.width, settings.heads
         self.projections = nn.ModuleList(

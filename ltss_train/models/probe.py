@@ -1,15 +1,90 @@
 """A light head on a frozen ViT. Nothing in the ViT learns, so a CPU need run it only once on each image."""
 
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ltss_data.labels.classes import ClassTable
+from ltss_data.stats.counts import ClassCounts
+from ltss_train.losses.outputs import PixelOutput
 from ltss_train.models.heads import pixel_head
-from ltss_train.models.hints import Hints
-from ltss_train.models.layers import map_of, resize, tokens_of, unfold_cells
-from ltss_train.models.outputs import PixelOutput
-from ltss_train.models.vit import VitTaps
-from ltss_train.settings import Settings
+from ltss_train.models.spec import PixelSpec, Presets
+from ltss_train.models.vit import ALL_BLOCKS, DINO_BASE, DINO_SMALL, PATCH, VitTaps
+from ltss_train.ops.maps import map_of, resize, tokens_of, unfold_cells
+from ltss_train.processes import is_gpu, uses_bf16
+from ltss_train.settings import NonNegative, Share, Whole, Width, architecture
+
+PASSES = 10  # over the images and their mirror images, under `best`
+LADDER: list[dict[str, Any]] = [  # ever cheaper changes to `best`
+    {},
+    {"flip": False},
+    {"flip": False, "size": 320},
+    {"flip": False, "size": 320, "backbone": DINO_SMALL},
+]
+
+
+class ProbeSpec(PixelSpec):
+    needs_vit = True
+    on_small_vit: ClassVar[dict[str, Any]] = {}
+    presets: ClassVar[Presets] = {
+        "standard": {"backbone": DINO_BASE, "lr": 4e-3, "weight_decay": 0.1, "warmup_steps": 50, "epochs": 40},
+        "small": {"backbone": DINO_SMALL, "lr": 4e-3, "weight_decay": 0.1, "backbone_lr_factor": 0.015},
+        "tiny": {"width": 64},
+        "best": {
+            "backbone": DINO_BASE,
+            "size": 448,
+            "steps": 3000,
+            "points": 2048,
+            "eval_every": 0,
+            "weight_decay": 0.5,  # this and the dropout stand in for augmentation
+            "dropout": 0.25,
+        },
+    }
+
+    width: Width = architecture(256)
+    dropout: Share = 0.1
+    point_balance: Share = 0.4
+    pixel_dice_weight: NonNegative = 1.0
+    frozen_blocks: Whole = ALL_BLOCKS
+    backbone_lr_factor: NonNegative = 0.015  # for blocks that a user thaws
+    layer_decay: Share = 0.85
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return Probe(self, classes)
+
+    def fitted(self, counts: ClassCounts, chosen: Collection[str]) -> dict[str, Any]:
+        """Under `best`: the strongest rung whose tokens all fit the cache, which also bounds the time to make them."""
+        if self.preset != "best" or not self.cache_gib or counts.sizes is None:
+            return {}
+        budget = self.cache_gib * 2**30
+        if not uses_bf16(torch.device("cpu"), self.precision):  # a token then takes over twice as long to make
+            budget /= 2
+        # A file of weights fits one backbone only.
+        rungs = [rung for rung in LADDER if "backbone" not in rung or "backbone_weights" not in chosen]
+        for rung in rungs:
+            settings = replace(self, **{key: value for key, value in rung.items() if key not in chosen})
+            crop = settings.crop if "crop" in chosen else settings.fitting_crop(counts.sizes)["crop"]
+            crops = len(counts) * (2 if settings.flip else 1)
+            if crops * settings.cached_bytes(crop) <= budget:
+                break
+        if "epochs" in chosen:
+            return rung
+        steps = PASSES * crops // self.batch_size
+        return rung | {"steps": min(self.steps, max(self.steps // 2, steps))}
+
+    def cached_bytes(self, crop: tuple[int, int]) -> int:
+        """Of two taps in bf16."""
+        tokens, channels = crop[0] * crop[1] // PATCH**2, 384 if self.backbone == DINO_SMALL else 768
+        return tokens * 2 * channels * 2
+
+    def cautions(self, has_pastes: bool) -> list[str]:
+        if self.preset != "best" or is_gpu(self.device) or (self.cache_gib and not has_pastes):
+            return []
+        return ["With these settings nothing can be cached, so the ViT runs in every step, for hours on a CPU."]
 
 
 class Affinity(nn.Module):
@@ -26,7 +101,7 @@ class Affinity(nn.Module):
 
 
 class Probe(nn.Module):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: ProbeSpec, classes: ClassTable) -> None:
         super().__init__()
         width, fine = settings.width, max(16, settings.width // 8)
         self.backbone = VitTaps(settings)
@@ -44,9 +119,9 @@ class Probe(nn.Module):
             nn.ReLU(inplace=True),
             nn.Conv2d(fine, 2 * fine, 1),
         )
-        self.class_head = pixel_head(settings.head, 2 * fine, classes, 0.1)
+        self.class_head = pixel_head(settings.head, 2 * fine, len(classes), 0.1)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
+    def forward(self, images: Tensor) -> PixelOutput:
         taps, grid = self.backbone(images)
         tokens = self.affinity(self.entry(taps))
         tokens = tokens + tokens_of(self.neighbours(map_of(tokens, grid)))

@@ -1,29 +1,59 @@
 """RankSeg (He et al., 2022) on Segmenter: rank the classes for the image, and let its pixels choose among the best."""
 
+from collections.abc import Collection
+from typing import Any, ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ltss_train.models.hints import Hints
-from ltss_train.models.layers import map_of, tokens_of
-from ltss_train.models.outputs import PixelOutput
-from ltss_train.models.segmenter import Segmenter, head_block
-from ltss_train.settings import Settings
+from ltss_data.labels.classes import ClassTable
+from ltss_data.stats.counts import ClassCounts
+from ltss_train.losses.classes import ClassLoss
+from ltss_train.losses.matcher import Matcher
+from ltss_train.losses.outputs import PixelOutput
+from ltss_train.losses.pixels import PixelCriterion
+from ltss_train.models.segmenter import Segmenter, SegmenterSpec, head_block
+from ltss_train.models.spec import Presets
+from ltss_train.ops.maps import map_of, tokens_of
+from ltss_train.settings import Count, NonNegative, architecture
 
 POOLED_SIDE = 8
+RANKING_DECAY_FACTOR = 100  # on the multi-label parts
 UNCHOSEN_LOGIT = -100.0
 
 
+class RankSegSpec(SegmenterSpec):
+    presets: ClassVar[Presets] = {"standard": {"weight_decay": 1e-6}}
+
+    kept_classes: Count = architecture(50)
+    ranking_weight: NonNegative = 10.0
+
+    def build(self, classes: ClassTable) -> nn.Module:
+        return RankSeg(self, classes)
+
+    def criterion(self, matcher: Matcher, class_loss: ClassLoss) -> PixelCriterion:
+        criterion = super().criterion(matcher, class_loss)
+        criterion.ranking_weight = self.ranking_weight
+        return criterion
+
+    def fitted(self, counts: ClassCounts, chosen: Collection[str]) -> dict[str, Any]:
+        return {"kept_classes": 150} if len(counts.names) > 150 else {}
+
+    def weight_decay_of(self, parameter: str) -> float:
+        return self.weight_decay * (RANKING_DECAY_FACTOR if "ranking" in parameter else 1)
+
+
 class RankSeg(Segmenter):
-    def __init__(self, settings: Settings, classes: int) -> None:
-        kept = min(settings.kept_classes, classes)
+    def __init__(self, settings: RankSegSpec, classes: ClassTable) -> None:
+        kept = min(settings.kept_classes, len(classes))
         super().__init__(settings, classes, compared=kept)  # so the norm's terms belong to ranks
         self.kept, width = kept, self.backbone.width
         self.ranking = nn.Sequential(head_block(width, settings.dropout), nn.LayerNorm(width))
-        self.class_ranking_weight = nn.Parameter(nn.init.trunc_normal_(torch.empty(classes, width), std=0.02))
-        self.class_ranking_bias = nn.Parameter(torch.zeros(classes))
+        self.class_ranking_weight = nn.Parameter(nn.init.trunc_normal_(torch.empty(len(classes), width), std=0.02))
+        self.class_ranking_bias = nn.Parameter(torch.zeros(len(classes)))
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
+    def forward(self, images: Tensor) -> PixelOutput:
         patches, grid = self.backbone(images)
         patches, classes = self.entry(patches), len(self.class_tokens)
         pooled = tokens_of(F.adaptive_avg_pool2d(map_of(patches, grid), POOLED_SIDE))

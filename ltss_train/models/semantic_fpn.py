@@ -5,12 +5,12 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ltss_data.labels.classes import ClassTable
+from ltss_train.losses.outputs import PixelOutput
 from ltss_train.models.backbone import pyramid_backbone
+from ltss_train.models.families import ConvolutionalSpec
 from ltss_train.models.heads import pixel_head
-from ltss_train.models.hints import Hints
 from ltss_train.models.layers import caffe_conv, conv_block
-from ltss_train.models.outputs import PixelOutput
-from ltss_train.settings import Settings
 
 
 def scale_head(width: int, doublings: int) -> nn.Sequential:
@@ -23,15 +23,20 @@ def scale_head(width: int, doublings: int) -> nn.Sequential:
     return head
 
 
+class SemanticFpnSpec(ConvolutionalSpec):
+    def build(self, classes: ClassTable) -> nn.Module:
+        return SemanticFpn(self, classes)
+
+
 class SemanticFpn(nn.Module):
-    def __init__(self, settings: Settings, classes: int) -> None:
+    def __init__(self, settings: SemanticFpnSpec, classes: ClassTable) -> None:
         super().__init__()
         self.backbone = pyramid_backbone(settings)
         self.laterals = nn.ModuleList(caffe_conv(inputs, settings.width, 1) for inputs in self.backbone.channels)
         self.scale_heads = nn.ModuleList(scale_head(settings.width, level) for level in range(len(self.laterals)))
-        self.class_head = pixel_head(settings.head, settings.width // 2, classes, 0.01)
+        self.class_head = pixel_head(settings.head, settings.width // 2, len(classes), 0.01)
 
-    def forward(self, images: Tensor, hints: Hints | None = None) -> PixelOutput:
+    def forward(self, images: Tensor) -> PixelOutput:
         levels = [lateral(level) for lateral, level in zip(self.laterals, self.backbone(images))]
         for index in reversed(range(len(levels) - 1)):
             levels[index] = levels[index] + F.interpolate(levels[index + 1], scale_factor=2)

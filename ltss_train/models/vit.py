@@ -6,15 +6,20 @@ from functools import partial
 import timm
 import torch
 import torch.nn.functional as F
+from timm.layers import Attention
 from torch import Tensor, nn
 
-from ltss_data.errors import InputError
-from ltss_train.models.layers import conv_block, map_of, unfold_cells
+from ltss_data.support.errors import InputError
+from ltss_train.models.layers import conv_block
 from ltss_train.models.memo import Memo
-from ltss_train.models.networks import PADDING_MULTIPLE, Normalise, create_network
+from ltss_train.models.networks import PADDING_MULTIPLE, Normalise, create_network, try_other_size
+from ltss_train.ops.maps import map_of, unfold_cells
 from ltss_train.settings import Settings
 
 PATCH = 16  # weights of another patch size, such as DINOv2's 14, are resampled to it
+ALL_BLOCKS = 100  # more than any ViT has
+DINO_SMALL = "vit_small_patch14_reg4_dinov2.lvd142m"
+DINO_BASE = "vit_base_patch14_reg4_dinov2.lvd142m"
 
 
 def is_vit(name: str) -> bool:
@@ -24,6 +29,14 @@ def is_vit(name: str) -> bool:
 def patch_grid(images: Tensor) -> tuple[int, int]:
     rows, columns = (-(-side // PADDING_MULTIPLE) * (PADDING_MULTIPLE // PATCH) for side in images.shape[2:])
     return rows, columns
+
+
+class AdaptiveAttention(Attention):
+    """In bf16, the CPU's fused kernel takes twice as long as three plain operations."""
+
+    @property  # type: ignore[misc]
+    def fused_attn(self) -> bool:
+        return not (self.qkv.weight.is_cpu and torch.is_autocast_enabled("cpu"))
 
 
 class Vit(nn.Module):
@@ -50,9 +63,13 @@ class Vit(nn.Module):
         self.frozen_blocks = settings.frozen_blocks
         # Stochastic depth would make the frozen blocks' output differ from one time to the next.
         self.memo = Memo(int(settings.cache_gib * 2**30) if settings.frozen_blocks and not settings.drop_path else 0)
-        self.attentions = [module for module in network.modules() if hasattr(module, "fused_attn")]
+        for module in network.modules():
+            if type(module) is Attention:
+                module.__class__ = AdaptiveAttention
         for parameter, above in self.blocks_above().items():
             parameter.requires_grad_(len(network.blocks) - above > settings.frozen_blocks)
+        if self.normalise.mean.is_meta:  # a plan, which has shapes alone, so a trial is free
+            try_other_size(partial(self.first_blocks, count=1), settings, needs)
 
     def blocks_above(self) -> dict[nn.Parameter, int]:
         """For each parameter. The embeddings count as part of the first block, and the final norm of the last."""
@@ -73,8 +90,6 @@ class Vit(nn.Module):
         return self.network.blocks[:count](self.network.norm_pre(self.network._pos_embed(patches)))
 
     def cached(self, frozen_part: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        for module in self.attentions:  # in bf16, the CPU's fused kernel takes twice as long as three plain operations
-            module.fused_attn = not (images.is_cpu and torch.is_autocast_enabled("cpu"))
         worth_keeping = self.memo.budget and images.is_cpu and torch.is_grad_enabled()  # so not in inference
         return self.memo(frozen_part, images) if worth_keeping else frozen_part(images)
 

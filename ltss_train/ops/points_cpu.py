@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from numba import njit, prange
 from torch import Tensor
 
-from ltss_data.classes import IGNORE
+from ltss_data.labels.classes import IGNORE
 from ltss_train.ops.cpu import arrays, neighbours
 
 

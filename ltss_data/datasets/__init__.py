@@ -1,0 +1,1 @@
+"""Opened datasets and manifests, and what is done with a whole one."""

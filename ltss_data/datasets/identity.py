@@ -1,0 +1,156 @@
+"""What images are, whatever they are called: digests of their pictures and masks, and a thumbnail."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ltss_data.datasets.dataset import Dataset, Split, workers_for
+from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.masks.copies import SIDE, candidates, is_copy, thumbnail_of
+from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.pictures import PictureFile
+from ltss_data.masks.read import read_bytes
+from ltss_data.stats.parquet import bytes_column, number_column, read_table, write_table
+from ltss_data.support.errors import InputError
+from ltss_data.support.files import Stored
+from ltss_data.support.parallel import map_chunks
+
+FORMAT_VERSION = 1
+
+
+class Identity(NamedTuple):
+    image: str  # its id
+    path: str  # of its picture, when it was read
+    stamp: int  # the state of its files then
+    picture: int  # digests, with 0 for a file that cannot be read
+    mask: int
+    pixels: int
+    thumbnail: bytes
+
+
+def identify(dataset: Dataset, split: Split) -> list[Identity]:
+    """Of the images that have a picture. Each file is read once, and again only when it changes."""
+    base = dataset.base
+    if not isinstance(base, MaskDataset) or split.listing is None:
+        return []
+    cache, masks, pictures = (
+        base.workspace.file_for("cache", base.path, "pictures", ".parquet"),
+        split.listing.masks,
+        split.pictures,
+    )
+    known: dict[str, Identity] = {}
+    with suppress(InputError):
+        known = {identity.path: identity for identity in read_identities(cache)}
+    stamps = {}
+    for image_id in filter(pictures.__contains__, split.ids):
+        stamps[image_id] = 0
+        with suppress(OSError):  # reading it will fail too
+            stamps[image_id] = hash((pictures[image_id].stamp(), masks[image_id].stamp(), _digest(image_id.encode())))
+
+    def is_known(image_id: str) -> bool:
+        identity = known.get(pictures[image_id].path)
+        return bool(identity and identity.picture and identity.stamp == stamps[image_id])
+
+    def read(chunk: Sequence[str]) -> list[Identity]:
+        return [_identity(split, image_id, stamps[image_id]) for image_id in chunk]
+
+    if pending := [image_id for image_id in stamps if not is_known(image_id)]:
+        try:
+            for identities in map_chunks(read, pending, "Reading pictures", split.workers(base.workers)):
+                known |= {identity.path: identity for identity in identities}
+        finally:
+            with suppress(InputError):  # it is only a cache
+                write_identities(cache, list(known.values()))
+    return [known[pictures[image_id].path]._replace(image=image_id) for image_id in stamps]
+
+
+def _identity(split: Split, image_id: str, stamp: int) -> Identity:
+    file = split.pictures[image_id]
+    try:
+        mask = split.require_masks()[0].masks[image_id].read()
+        picture = file.read((mask.pixels.shape[0], mask.pixels.shape[1]))
+        palette = b"" if mask.palette is None else mask.palette.data
+        # Blank pictures are alike without being copies of each other.
+        is_blank = all(low == high for low, high in picture.getextrema())  # type: ignore[misc]
+        content = read_bytes(file.path) + (image_id.encode() if is_blank else b"")
+        digests = _digest(content), _digest(mask.pixels.data, palette)
+        pixels = picture.width * picture.height
+        return Identity(image_id, file.path, stamp, *digests, pixels, thumbnail_of(picture).tobytes())
+    except UnreadableError:
+        return Identity(image_id, file.path, stamp, 0, 0, 0, bytes(SIDE**2))
+
+
+def _digest(*parts: bytes | memoryview) -> int:
+    digest = blake2b(digest_size=8)
+    for part in parts:
+        digest.update(part)
+    return int.from_bytes(digest.digest(), signed=True)
+
+
+def require_readable(identities: list[Identity], split: Split) -> None:
+    for identity in identities:
+        if not identity.picture:
+            split.sample(identity.image)  # which names the file and the cause
+
+
+def content_digests(identities: list[Identity]) -> dict[str, str]:
+    """Of all the pictures and of all the masks."""
+    columns = {"pictures": [each.picture for each in identities], "masks": [each.mask for each in identities]}
+    return {name: f"{_digest(np.array(column, '<i8').data) % 2**64:016x}" for name, column in columns.items()}
+
+
+def find_copies(identities: list[Identity], among: list[Identity] | None = None) -> list[tuple[int, int]]:
+    """Pairs of rows that show the same photo: one of `identities` and one of `among`, or else both of `identities`.
+
+    Where a picture is no longer at its path, the thumbnails decide.
+    """
+    others = identities if among is None else among
+    first_with = {identity.picture: row for row, identity in reversed(list(enumerate(others))) if identity.picture}
+    exact = {row: first_with[each.picture] for row, each in enumerate(identities) if each.picture in first_with}
+    if among is None:
+        exact = {row: other for row, other in exact.items() if row != other}
+    # Of a file's exact copies only the first goes on, or they would crowd out the other candidates.
+    rows = [row for row, identity in enumerate(identities) if identity.picture and row not in exact]
+    other_rows = rows if among is None else list(first_with.values())
+    found = candidates(_thumbnails(identities, rows), None if among is None else _thumbnails(others, other_rows))
+    suspects = [(rows[row], other_rows[other]) for row, other in found.tolist()]
+    if among is None:
+        suspects = sorted({(min(pair), max(pair)) for pair in suspects})
+
+    def confirm(chunk: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [(row, other) for row, other in chunk if _same_photo(identities[row], others[other])]
+
+    workers = workers_for(2 * max((identity.pixels for identity in (*identities, *others)), default=0))
+    confirmed = [pair for pairs in map_chunks(confirm, suspects, "Comparing pictures", workers) for pair in pairs]
+    return sorted({*exact.items(), *confirmed})
+
+
+def _thumbnails(identities: list[Identity], rows: list[int]) -> np.ndarray:
+    return np.frombuffer(b"".join(identities[row].thumbnail for row in rows), np.uint8).reshape(-1, SIDE**2).copy()
+
+
+def _same_photo(first: Identity, second: Identity) -> bool:
+    files = [PictureFile(identity.path) for identity in (first, second)]
+    with suppress(UnreadableError):
+        if [_digest(file.data()) for file in files] == [first.picture, second.picture]:
+            return is_copy(files[0].read(), files[1].read())
+    return max(first.thumbnail) - min(first.thumbnail) > 64  # faint ones look alike at this size
+
+
+def write_identities(path: Path, identities: list[Identity]) -> None:
+    images, paths, stamps, pictures, masks, pixels, thumbnails = zip(*identities) if identities else [()] * 7
+    columns = {"image": bytes_column([image.encode() for image in images])}
+    columns["path"] = bytes_column([place.encode(errors="surrogateescape") for place in paths])
+    for name, numbers in (("stamp", stamps), ("picture", pictures), ("mask", masks), ("pixels", pixels)):
+        columns[name] = number_column(np.array(numbers, np.int64))
+    write_table(path, columns | {"thumbnail": bytes_column(thumbnails)}, Stored(FORMAT_VERSION))
+
+
+def read_identities(path: Path) -> list[Identity]:
+    table, _ = read_table(path, Stored, FORMAT_VERSION)
+    rows = zip(*(column.to_pylist() for column in table.columns))
+    return [Identity(image.decode(), place.decode(errors="surrogateescape"), *rest) for image, place, *rest in rows]

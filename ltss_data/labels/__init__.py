@@ -1,0 +1,1 @@
+"""Class tables, and the files that hold them."""

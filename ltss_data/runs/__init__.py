@@ -1,0 +1,1 @@
+"""A stored run, as far as it can be read without torch."""

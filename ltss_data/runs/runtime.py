@@ -1,0 +1,23 @@
+"""The settings that say where and how fast a run goes. They may change when it resumes."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Literal
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Whole = Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    device: str = "auto"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    micro_batch: Count | None = None  # images per forward pass; by default as many as fit
+    workers: Whole | None = None
+    eval_every: Whole = 10_000  # 0 is never
+    save_every: Count = 1000
+    log_every: Count = 20
+
+
+RUNTIME_KEYS = tuple(field.name for field in fields(Runtime))

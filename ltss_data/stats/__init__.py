@@ -1,0 +1,1 @@
+"""Class counts, and the measures and frequencies that follow from them."""

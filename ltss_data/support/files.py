@@ -1,0 +1,124 @@
+"""Reading documents, and writing files whole or not at all."""
+
+import csv
+import io
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ltss_data.support.errors import InputError
+
+T = TypeVar("T")
+
+
+def stamp(path: str) -> int:
+    """A number that changes whenever the file does. The change time catches copies that restore the modified time."""
+    status = os.stat(path)
+    changed = status.st_ctime_ns
+    if changed % 10**9 == 0 and abs(time.time_ns() - changed) < 2 * 10**9:
+        return secrets.randbits(63)  # a clock of whole seconds could hide a second change within this one
+    return hash((status.st_size, status.st_mtime_ns, changed, status.st_ino))
+
+
+class WriteError(InputError):
+    """A file could not be written, as on a full disk."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: could not be written ({self.cause})."
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a temporary path for a file or a new folder, which takes the place of `path` once it is complete.
+
+    This is for ltss's own files. Whatever the user names goes through `outputs.open_output`.
+    """
+    target = Path(os.path.abspath(path))
+    fills_folder = target.is_dir()  # it may be the working folder or a mount point, so it must stay where it is
+    temporary = (target if fills_folder else target.parent) / f".{secrets.token_hex(6)}{target.suffix}"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        if temporary.is_file():
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+        if fills_folder and temporary.is_file():
+            raise WriteError(path, "it is a folder, and this output is one file")
+        if fills_folder:
+            for entry in list(temporary.iterdir()):
+                entry.rename(target / entry.name)
+        else:
+            temporary.replace(target)
+    except WriteError as error:  # it names a temporary file
+        raise WriteError(path, error.cause) from error
+    except OSError as error:
+        raise WriteError(path, error.strerror or str(error)) from error
+    finally:
+        with suppress(OSError):
+            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
+
+
+def append(path: Path, data: bytes) -> None:
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise WriteError(path, error.strerror or str(error)) from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n")
+
+
+def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    rows = [list(columns), *zip(*columns.values())]
+    formula = ("=", "+", "-", "@", "\t", "\r")
+    csv.writer(text).writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(formula) else cell for cell in row]
+        for row in rows
+    )
+    write_text(path, text.getvalue())
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save it with the UTF-8 encoding.") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+def read_json(path: Path, schema: type[T]) -> T:
+    try:
+        return msgspec.json.decode(read_text(path), type=schema)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: not a valid {schema.__name__} file: {error}.") from error
+
+
+class Stored(msgspec.Struct):
+    format_version: int
+
+
+def require_version(path: Path, found: int, supported: int) -> None:
+    if found > supported:
+        raise InputError(f"{path}: has format version {found}, and this ltss reads up to {supported}. Upgrade ltss.")

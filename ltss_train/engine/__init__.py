@@ -1,0 +1,1 @@
+"""Training: the loop, the step, the optimiser, and what a run writes."""

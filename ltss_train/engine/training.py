@@ -1,0 +1,242 @@
+"""Starting and resuming runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+import torch
+from torch import nn
+
+from ltss_data.datasets.dataset import Dataset, Split
+from ltss_data.datasets.extent import folders_of
+from ltss_data.datasets.identity import Identity, identify, require_readable
+from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.datasets.opening import DatasetLike, as_dataset
+from ltss_data.datasets.workspace import Workspace
+from ltss_data.masks.pictures import Scaling, value_range
+from ltss_data.runs.leaks import changed_images, describe_seen, seen_images, trained_on
+from ltss_data.runs.run import CHECKPOINT_FILE, RECORD_FILE, Run
+from ltss_data.runs.runtime import RUNTIME_KEYS
+from ltss_data.support.errors import InputError, bullets, plural
+from ltss_data.support.files import write_json
+from ltss_data.support.outputs import require_new, require_outside
+from ltss_data.support.progress import log
+from ltss_train.data.tiles import TileSplit
+from ltss_train.engine.checkpoints import load_checkpoint
+from ltss_train.engine.journal import Progress
+from ltss_train.engine.loop import fit
+from ltss_train.engine.step import Learner
+from ltss_train.methods import NO_METHOD, short_name
+from ltss_train.methods.base import Stages
+from ltss_train.methods.combining import build_stages
+from ltss_train.models.weights import empty_model, settings_of
+from ltss_train.processes import Processes
+from ltss_train.setup.config import Given, read_config, users_layer
+from ltss_train.setup.planning import plan
+from ltss_train.setup.presets import DEFAULT_MODEL
+from ltss_train.setup.resolving import resumed_settings
+from ltss_train.setup.warm_start import is_run, load_initial_weights
+
+
+def train(
+    dataset: DatasetLike,
+    *,
+    split: str | None = None,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    workspace: Workspace | None = None,
+    on_start: Callable[[Run], None] | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains a new run.
+
+    `settings` are the keys of the model's spec, `method`, and a dict under any method's name. `model` and `method` take
+    names or classes.
+    """
+    processes = Processes.join(str((read_config(config) | settings).get("device", "auto")))
+    with processes.first_goes_first():
+        dataset = as_dataset(dataset, workspace)
+        split = split or dataset.main_split
+        stages = plan(dataset, split, config, **settings)
+        _announce(stages, processes)
+        if out:
+            require_outside(Path(out), folders_of(dataset))
+            require_new(Path(out), "Choose another --out, or continue it with --resume.")
+        init, identities = stages.settings.init, _training_pictures(dataset, stages.images)
+        images = replace(stages.images, scaling=_scaling(stages.images, init))
+        stages = _reading(stages, dataset, images, identities)
+        seen = identities + (trained_on(init, dataset) if init else [])
+        val = _validation_split(dataset, split, stages, seen)
+        model = first_model(stages)
+        created = None
+        if processes.is_first:
+            folder = Path(out) if out else (workspace or Workspace()).new_path("runs", _run_name(dataset, stages))
+            created = Run.create(folder, dataset, split, images, msgspec.to_builtins(stages.settings), seen)
+    run = processes.gather(created)[0]  # the others need not see its folder
+    assert run is not None
+    if on_start and processes.is_first:
+        on_start(run)
+    with _locked(run, processes):
+        fit(run, Learner(model, stages, processes), stages, _no_progress(stages), val)
+    return run
+
+
+def resume(
+    run: Run | str | Path, dataset: DatasetLike | None = None, config: str | Path | None = None, **changes: Any
+) -> Run:
+    """Continues exactly from the last checkpoint. Settings may be repeated, but only those of `Runtime` may change."""
+    run = Run.of(run)
+    given = Given.of([read_config(config), users_layer(changes)])  # first, as it imports the plugins that it names
+    settings = resumed_settings(settings_of(run), given, run.counts)
+    checkpoint = run.folder / CHECKPOINT_FILE
+    if run.is_finished:
+        log.info(f"{run.folder} is finished.")
+        return run
+    if not checkpoint.exists() and (run.folder / "last.safetensors").exists():
+        raise InputError(
+            f"{run.folder} stopped at step {run.progress().get('step', 0):,} of {settings.steps:,}, and its "
+            f"{CHECKPOINT_FILE} is gone. Restore that, or start a new run from its weights with --init {run.folder}."
+        )
+    processes = Processes.join(settings.device)
+    with _locked(run, processes):
+        with processes.first_goes_first():
+            dataset, split = as_dataset(dataset) if dataset else run.dataset(), run.record.data.split
+            images = run.reading(dataset.split(split))
+            identities, seen = _training_pictures(dataset, images), trained_on(run.folder, dataset)
+            _require_unchanged(run, images, identities, seen)
+            stages = build_stages(TileSplit.of(images, settings.tile_side) if settings.tile_side else images, settings)
+            _announce(stages, processes)
+            stages = _reading(stages, dataset, images, identities)
+            val = _validation_split(dataset, split, stages, seen)
+            model = first_model(stages, empty=checkpoint.exists())
+        learner = Learner(model, stages, processes)
+        progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
+        if processes.is_first:
+            stored = run.record.settings | {key: getattr(settings, key) for key in RUNTIME_KEYS}
+            write_json(run.folder / RECORD_FILE, msgspec.structs.replace(run.record, settings=stored))
+        log.info(f"Resuming at step {progress.step:,} of {settings.steps:,}.")
+        fit(run, learner, stages, progress, val)
+    return run
+
+
+def _run_name(dataset: Dataset, stages: Stages) -> str:
+    model, methods = stages.settings.model, stages.settings.methods or [NO_METHOD]
+    parts = [*methods] if model == DEFAULT_MODEL else [model, *methods]
+    return "-".join([dataset.name, *map(short_name, parts)])
+
+
+def _training_pictures(dataset: Dataset, images: Split) -> list[Identity]:
+    images.require_pictures()
+    identities = identify(dataset, images)
+    require_readable(identities, images)
+    return identities
+
+
+def _require_unchanged(run: Run, images: Split, identities: list[Identity], seen: list[Identity]) -> None:
+    cause = f"{images.origin} has changed since {run.folder} began"
+    fix = f"Put the old files back, or start a new run from this one with --init {run.folder}."
+    if images.counts.fingerprint() != run.counts.fingerprint():
+        raise InputError(f"{cause}, so it cannot be resumed. {fix}")
+    if changed := changed_images(identities, seen):
+        raise InputError(
+            f"{cause}, so it cannot be resumed. These have another picture or mask:{bullets(changed, 5)}{fix}"
+        )
+
+
+def _scaling(images: Split, init: str | None) -> Scaling:
+    """From the training pictures, unless the first weights have learnt another."""
+    found = value_range([images.pictures[image_id] for image_id in images.ids])
+    if found is None:
+        return "own"
+    inherited = Run.open(init).record.scaling if init and is_run(init) else "own"
+    if inherited == "type" or (inherited != "own" and _overlap(found, inherited) > 0.5):
+        return inherited
+    log.info(f"The pictures are deeper than 8 bits: their values from {found[0]:g} to {found[1]:g} become 0 to 255.")
+    return found
+
+
+def _overlap(first: tuple[float, float], second: tuple[float, float]) -> float:
+    """As a share of what the two ranges cover together."""
+    lows, highs = zip(first, second)
+    return (min(highs) - max(lows)) / max(1e-30, max(highs) - min(lows))
+
+
+def _reading(stages: Stages, dataset: Dataset, images: Split, identities: list[Identity]) -> Stages:
+    """The same stages on `images`, which say how their pictures are read."""
+    if not isinstance(stages.split, TileSplit):
+        return build_stages(images, stages.settings)
+    assert isinstance(dataset.base, MaskDataset)
+    cache = dataset.base.workspace.root / "cache" / "tiles"
+    return build_stages(stages.split.stored_in(cache, images, identities), stages.settings)
+
+
+def _announce(stages: Stages, processes: Processes) -> None:
+    settings = stages.settings
+    if settings.batch_size < processes.count:
+        raise InputError(
+            f"--batch-size {settings.batch_size} is over all {processes.count} processes, and each needs an image."
+        )
+    if settings.sync_norm and processes.device.type == "cuda" and settings.batch_size % processes.count:
+        raise InputError(f"With `sync_norm`, --batch-size must be a multiple of the {processes.count} processes.")
+    methods = ", ".join(settings.methods) or "baseline"
+    drawn_from = plural(len(stages.split.ids), "tile") if settings.tile_side else f"{len(stages.split.ids):,}"
+    log.info(
+        f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "
+        f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {drawn_from}."
+    )
+    if settings.cache_gib:
+        log.info("Steps are far slower until the ViT has seen each image once, so the time left is too long at first.")
+
+
+def _validation_split(dataset: Dataset, split: str, stages: Stages, seen: list[Identity]) -> Split | None:
+    """Without the images that are trained on. It says now what would stop `ltss eval` later."""
+    if "val" not in dataset.split_names or split == "val":
+        log.warning("There is no val split to score this run on. Run `ltss split` first, and train on that split.")
+        return None
+    try:
+        val = replace(dataset.split("val"), classes=stages.images.classes, scaling=stages.images.scaling)
+        val.require_pictures()
+    except InputError:
+        if stages.settings.eval_every:
+            raise
+        return None
+    if copies := seen_images(identify(dataset, val), seen):
+        log.warning(
+            describe_seen(copies, val, "this run is")
+            + "Validation leaves them out, and `ltss eval` will ask what to do with them."
+        )
+        val = val.select([image_id for image_id in val.ids if image_id not in copies])
+    return val if stages.settings.eval_every and val.ids else None
+
+
+def first_model(stages: Stages, empty: bool = False) -> nn.Module:
+    settings, classes = stages.settings, stages.split.classes
+    torch.manual_seed(settings.seed)
+    model = empty_model(settings, classes) if empty or settings.init else settings.build(classes)
+    if settings.init and not empty:
+        load_initial_weights(model, settings, classes.names)
+    for change in stages.model_changes:
+        change(model)
+    return model
+
+
+def _no_progress(stages: Stages) -> Progress:
+    return Progress([0] * len(stages.split.classes), [0] * len(stages.split.classes))
+
+
+@contextmanager
+def _locked(run: Run, processes: Processes) -> Iterator[None]:
+    lock = filelock.FileLock(run.folder / ".lock", blocking=False)
+    with ExitStack() as held:
+        with processes.first_goes_first():
+            try:
+                held.enter_context(lock if processes.is_first else nullcontext())
+            except filelock.Timeout as error:
+                raise InputError(
+                    f"{run.folder} is being trained by another command. Wait for it, or stop it."
+                ) from error
+        yield

@@ -1,0 +1,1 @@
+"""Using a trained run: labels, probabilities, scores and calibration."""

@@ -1,0 +1,47 @@
+"""Label images and overlays for a file or a folder."""
+
+from pathlib import Path
+
+from ltss_data.figures.overlays import overlay_with_legend, save_labels
+from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, stem_of
+from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.pictures import PictureFile
+from ltss_data.support.errors import InputError, bullets, plural
+from ltss_data.support.files import atomic
+from ltss_data.support.outputs import require_new, require_outside
+from ltss_data.support.progress import track
+from ltss_data.support.tree import walk
+from ltss_train.prediction.predictor import Predictor
+
+
+def predict_files(predictor: Predictor, images: str | Path, out: str | Path, overlays: bool = True) -> int:
+    """Writes OUT/NAME.png with train ids, and OUT/overlays/NAME.jpg. Returns how many."""
+    images, out = Path(images), Path(out)
+    if not images.exists():
+        raise InputError(f"{images}: no such file or folder. Check the path.")
+    require_outside(out, [images])
+    require_new(out)
+    root, tree = (images, walk(images)) if images.is_dir() else (images.parent, {"": [images.name]})
+    files = Files()
+    for folder, names in tree.items():
+        names = [name for name in names if name.lower().endswith(PICTURE_EXTENSIONS) or images.is_file()]
+        files.add(f"{root}/{folder}", folder, names, list(map(stem_of, names)))
+    if not files.paths:
+        raise InputError(f"{images}: no images found.")
+    failed = []
+    with track("Predicting", len(files.paths)) as advance:
+        for image_id, file in files.as_pictures({}, PictureFile).items():
+            try:
+                picture = file.read(scaling=predictor.scaling)
+            except UnreadableError as error:
+                failed.append(f"{file.path}: {error}")
+                continue
+            labels = predictor(picture)
+            save_labels(out / f"{image_id}.png", labels, len(predictor.classes))
+            if overlays:
+                with atomic(out / "overlays" / f"{image_id}.jpg") as temporary:
+                    overlay_with_legend(picture, labels, predictor.classes.names).save(temporary, quality=90)
+            advance()
+    if failed:
+        raise InputError(f"{plural(len(failed), 'image')} cannot be read:{bullets(failed)}The others are in {out}.")
+    return len(files.paths)

@@ -1,0 +1,57 @@
+"""What `ltss compare` and `ltss report` do with runs. torch is imported only if a model has to run."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.runs.leaks import Seen
+from ltss_data.runs.run import Run
+from ltss_data.scoring.comparison import Entry, load_entries
+
+Paths = Sequence[str | Path] | str | Path
+OpenData = Callable[[Run], Dataset]
+
+
+def scored_entries(
+    paths: Paths,
+    split: str = "val",
+    other_data: str | Path | None = None,
+    *,
+    seen: Seen = "refuse",
+    device: str = "auto",
+    open_data: OpenData | None = None,
+) -> list[Entry]:
+    """As `load_entries`, but a run that lacks scores on its data as that is now gets them first."""
+
+    def score(run: Run, dataset: Dataset, folder: Path) -> None:
+        from ltss_train.prediction.evaluation import current_scores
+
+        current_scores(run, dataset, split, folder, device, seen)
+
+    return load_entries(paths, split, other_data, seen=seen, open_data=open_data, score=score)
+
+
+def report_runs(
+    entries: list[Entry],
+    path: str | Path,
+    split: str = "val",
+    other_data: str | Path | None = None,
+    *,
+    seen: Seen = "refuse",
+    device: str = "auto",
+    open_data: OpenData | None = None,
+    allow_mixed: bool = False,
+    force: bool = False,
+) -> None:
+    """The page of `ltss report`. It shows example predictions if the runs' data is at hand."""
+    from ltss_data.figures.run_report import write_run_report
+
+    runs = {entry.label: entry.run for entry in entries if entry.run}
+    first, images, predictors = next(iter(runs.values()), None), None, {}
+    if first and (other_data or first.dataset_place.exists()):
+        from ltss_train.prediction.evaluation import scored_split
+        from ltss_train.prediction.predictor import Predictor
+
+        images, _ = scored_split(first, open_data(first) if open_data else first.dataset(other_data), split, seen)
+        predictors = {label: Predictor.load(run, device=device) for label, run in runs.items()}
+    write_run_report(entries, path, images, predictors, allow_mixed, force)

@@ -1,0 +1,55 @@
+"""Defaults that the data decides, where a preset's own would spoil the model: mirroring, and tiles."""
+
+from dataclasses import replace
+
+import msgspec
+
+from ltss_data.datasets.dataset import Split
+from ltss_data.labels.sides import find_sides
+from ltss_data.support.errors import some
+from ltss_data.support.progress import log
+from ltss_train.data.thickness import vanishing_classes
+from ltss_train.settings import Settings
+
+VISIBLE = 8  # pixels across, for the thinnest class in a tile: two cells of a model's finest output
+
+
+def with_mirror_pairs(split: Split) -> Split:
+    pairs = find_sides(split.classes).pairs
+    return replace(split, classes=msgspec.structs.replace(split.classes, flip_pairs=pairs))
+
+
+def flip_default(split: Split) -> dict[str, bool]:
+    return {"flip": False} if find_sides(split.classes).unpaired else {}
+
+
+def tell_of_flips(split: Split, settings: Settings, chosen: bool) -> None:
+    names, sides = split.classes.names, find_sides(split.classes)
+    unpaired = some(f"'{names[label]}'" for label in sides.unpaired)
+    if settings.flip and sides.pairs:
+        pairs = some((f"{names[left]} ↔ {names[right]}" for left, right in sides.pairs), 4, "; ")
+        log.info(f"Mirrored images swap {pairs}. --no-flip turns mirroring off.")
+    if unpaired and settings.flip:
+        log.warning(f"Mirroring teaches {unpaired} on the wrong side too, as no class is named for the other side.")
+    elif unpaired and not chosen:
+        log.info(
+            f"Images are not mirrored, as no class is named for the other side of {unpaired}. "
+            "Pass --flip if a mirror leaves that class as it is, or state flip_pairs in an ltss.toml."
+        )
+
+
+def tile_default(split: Split, settings: Settings, chosen: bool) -> int:
+    """The side of the tiles that keep every class in sight, or 0 where whole images do."""
+    if settings.tile_side:
+        return settings.tile_side
+    vanishing = vanishing_classes(split, settings.size, settings.max_size)
+    if not vanishing:
+        return 0
+    listed = some(f"'{split.classes.names[label]}' ({across:.0f} pixels across)" for label, across in vanishing.items())
+    cause = f"Shrinking whole images to {settings.size} pixels loses {listed}"
+    if chosen:
+        log.warning(f"{cause}. Leave `tile_side` out to train in tiles.")
+        return 0
+    side = round(settings.size * max(1, min(vanishing.values()) / VISIBLE))
+    log.info(f"{cause}, so this run trains and predicts in tiles of {side}×{side}. --set tile_side=N changes that.")
+    return side

@@ -1,0 +1,96 @@
+"""From what the user gave to the stages of a run, with every check that needs no weights or pictures."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ltss_data.datasets.dataset import Split
+from ltss_data.datasets.opening import DatasetLike, as_dataset
+from ltss_data.support.errors import InputError
+from ltss_data.support.progress import log
+from ltss_train.data.tiles import TileSplit
+from ltss_train.methods import method_named, parse_method_names, short_name
+from ltss_train.methods.base import Stages, no_effect
+from ltss_train.methods.combining import build_stages
+from ltss_train.models.spec import ModelSpec
+from ltss_train.models.weights import empty_model
+from ltss_train.setup.config import Given, read_config, users_layer
+from ltss_train.setup.data_defaults import flip_default, tell_of_flips, tile_default, with_mirror_pairs
+from ltss_train.setup.resolving import resolve_settings
+from ltss_train.setup.warm_start import Inheritance, inheritance
+
+
+def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | None = None, **settings: Any) -> Stages:
+    """The resolved settings and the stages of a run, without loading any weights. Raises if it could not train."""
+    data = with_mirror_pairs(as_dataset(dataset).split(split))
+    if not len(data.counts.classes):
+        raise InputError(f"{data.origin}: no mask holds a class, so there is nothing to learn.")
+    from_file, from_flags = read_config(config), users_layer(settings)
+    users = Given.of([from_file, from_flags])
+    inherited = inheritance(users) if users.values.get("init") else Inheritance()
+    _require_first_stage(users, inherited)
+    layers = [flip_default(data), inherited.defaults, from_file, from_flags, inherited.fixed]
+
+    given = Given.of(layers)
+    resolved = resolve_settings(given, data.counts)
+    if side := tile_default(data, resolved, "tile_side" in given.values):
+        data = TileSplit.of(data, side)
+        resolved = resolve_settings(Given.of([*layers, {"tile_side": side}]), data.counts)
+    tell_of_flips(data, resolved, "flip" in users.values)
+    stages = build_stages(data, resolved)
+
+    _require_enough_queries(data, stages.settings)
+    _try_backbone(stages)
+    is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
+    _note_idle_settings(stages.settings, Given.of([from_flags]) if is_benchmark else users)
+    for caution in stages.settings.cautions(has_pastes=bool(stages.pastes)):
+        log.warning(caution)
+    return stages
+
+
+def _require_first_stage(users: Given, inherited: Inheritance) -> None:
+    for name in parse_method_names(users.values.get("method", "")):
+        if method_named(name).second_stage and not inherited.is_run:
+            raise InputError(f"{name} is a second stage. Pass --init with a finished run.")
+
+
+def _require_enough_queries(data: Split, settings: ModelSpec) -> None:
+    per_image = np.diff(data.counts.offsets)
+    if not settings.per_pixel and per_image.max() > settings.query_count:
+        raise InputError(
+            f"{data.origin}: image {data.ids[per_image.argmax()]} has {per_image.max()} classes, and the model only "
+            f"{settings.query_count} queries. Pass --set queries={per_image.max()} or more."
+        )
+
+
+def _try_backbone(stages: Stages) -> None:
+    """On shapes alone, which takes no memory. A backbone that is built so tries itself on another size."""
+    with torch.device("meta"):
+        empty_model(stages.settings, stages.split.classes)
+
+
+def _note_idle_settings(settings: ModelSpec, given: Given) -> None:
+    methods = [method_named(name) for name in settings.methods]
+    reasons = {}
+    if settings.init:
+        reasons["backbone_weights"] = "--init gives all the weights"
+    if given.values.get("cache_gib") and not settings.cache_gib:
+        reasons["cache_gib"] = "it needs a CPU, frozen blocks, and no colour jitter, random scale or stochastic depth"
+    if settings.eval_every > settings.steps:
+        reasons["eval_every"] = "it is longer than the run, which is validated at its end only"
+    if (settings.micro_batch or 0) >= settings.batch_size:
+        reasons["micro_batch"] = "it is the whole batch"
+    if not any("matcher" in method.changes for method in methods):
+        reasons["mask_normaliser"] = "with one query for each target, matches and targets are as many"
+    for method in methods:
+        reasons |= method.ignores
+    used = {*settings.keys(), "method"} - settings.unused_keys()
+    reasons |= dict.fromkeys(given.values.keys() - used, f"{settings.model} on {settings.backbone} does not use it")
+
+    for name in sorted(given.tables.keys() - set(map(short_name, settings.methods))):
+        log.warning(f"The settings of {name} have no effect, as it is not among the methods.")
+    for key in given.values:
+        if key in reasons:
+            no_effect(f"`{key}`", reasons[key])
