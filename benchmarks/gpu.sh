@@ -9,6 +9,6 @@ export PYTHONPATH=.:cli
 "$python" -c "import torch; print(torch.cuda.get_device_name())"
 for triton in 0 1; do
     echo "LTSS_TRITON=$triton"
-    LTSS_TRITON=$triton "$python" -m pytest tests/test_cuda.py
+    LTSS_TRITON=$triton "$python" -m pytest tests/train/ops/test_cuda.py
     LTSS_TRITON=$triton "$python" benchmarks/run.py step variants inference
 done

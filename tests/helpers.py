@@ -12,6 +12,7 @@ from ltss_data.labels.classes import ClassTable
 from ltss_data.stats.counts import ClassCounts
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+STORED = Path(__file__).with_name("stored")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is absent")
 LTSS = [sys.executable, "-m", "ltss_cli"]
 TINY = {"preset": "tiny", "device": "cpu", "precision": "fp32"}

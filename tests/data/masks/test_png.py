@@ -124,7 +124,7 @@ for module in (runs, unfilter):
 unfilter.add_blocks, unfilter.store_word = add_blocks, store_word
 test_png.fuzz(300)
 """
-    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.path.dirname(__file__)}
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run(
         [sys.executable, "-W", "ignore", "-c", script], env=environment, capture_output=True, text=True
     )

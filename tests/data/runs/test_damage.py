@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import TINY_FLAGS, counts_of, quick_run, refusal
+from helpers import STORED, TINY_FLAGS, counts_of, quick_run, refusal
 from ltss_data import Evaluation, InputError
 from ltss_data.stats.parquet import read_counts, write_counts
 from ltss_train import resume
 from ltss_train.models.weights import read_tensors, write_tensors
-
-STORED = Path(__file__).with_name("stored") / "0.2.0"
 
 
 def readings_after_flips(path, read, flips=400):
@@ -40,7 +38,7 @@ def test_a_flipped_bit_never_changes_counts():
 
 
 def test_a_flipped_bit_never_changes_the_counts_of_0_2_0():
-    path = Path(shutil.copy(STORED / "counts.parquet", "."))
+    path = Path(shutil.copy(STORED / "0.2.0/counts.parquet", "."))
     expected = read_counts(path).fingerprint()
     assert {read.fingerprint() for read in readings_after_flips(path, lambda: read_counts(path))} == {expected}
 
@@ -50,7 +48,7 @@ def test_a_flipped_bit_never_changes_scores():
         weights = {level: values.tolist() for level, values in evaluation.weights.items()}
         return [column.tolist() for column in evaluation.confusion.columns()], evaluation.names, weights
 
-    evaluation = Evaluation.load(STORED / "query/eval/val")
+    evaluation = Evaluation.load(STORED / "0.2.0/query/eval/val")
     evaluation.save("scores", evaluation.scores())
     for read in readings_after_flips(Path("scores/confusion.parquet"), lambda: Evaluation.load("scores")):
         assert state(read) == state(evaluation)

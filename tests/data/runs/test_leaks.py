@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageOps
 
-from helpers import TINY_FLAGS, ltss, quick_run, refusal, text_of, write
+from helpers import STORED, TINY_FLAGS, ltss, quick_run, refusal, text_of, write
 from ltss_data import (
     InputError,
     Run,
@@ -20,8 +20,6 @@ from ltss_data import (
 )
 from ltss_data.datasets.synthetic import write_scenes
 from ltss_train import evaluate, resume
-
-STORED = Path(__file__).with_name("stored") / "0.2.0"
 
 
 def copy_sample(source, target, resize=1):
@@ -123,7 +121,7 @@ def test_an_export_remembers_what_it_was_trained_on(data):
 
 @pytest.mark.parametrize("moved", [False, True])
 def test_a_run_of_0_2_0_is_held_to_the_same_rule(moved):
-    shutil.copytree(STORED, "old")
+    shutil.copytree(STORED / "0.2.0", "old")
     data = shutil.move("old/deep", "elsewhere") if moved else "old/deep"
     ltss("split", data, "--out", "split.json", "--val", 0.34)
     assert "trained on 1 of its 1" in refusal("eval", "old/pixel", "--dataset", "split.json")

@@ -8,11 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from helpers import first_batch, ltss
+from helpers import STORED, first_batch, ltss
 from ltss_data.support.files import read_json
 from ltss_train import plan, resume
-
-STORED = Path(__file__).with_name("stored")
 
 
 def digest(items):

@@ -274,7 +274,7 @@ def test_a_dry_run_by_hand(workspace):
 
 def test_the_method_that_the_docs_add(scenes, monkeypatch):
     code, module = (
-        (Path(__file__).parents[1] / "docs/methods.md").read_text().split("```python\n")[1].split("```")[0],
+        (Path(__file__).parents[3] / "docs/methods.md").read_text().split("```python\n")[1].split("```")[0],
         {},
     )
     exec(code, module)

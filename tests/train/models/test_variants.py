@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from test_mask2former import CLASSES, CPU, SMALL, batch
 from torchvision.ops import box_convert, generalized_box_iou, masks_to_boxes, sigmoid_focal_loss
 
 from helpers import TINY, build_model
@@ -31,7 +32,6 @@ from ltss_train.models.hints import Hints, label_queries, noised_labels, who_see
 from ltss_train.setup.config import Given
 from ltss_train.setup.resolving import stated_settings
 from model_peers import their_eomt, their_maskformer
-from test_mask2former import CLASSES, CPU, SMALL, batch
 
 ONE_EACH = Matcher(np.ones(CLASSES, int))
 
