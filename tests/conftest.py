@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -45,3 +46,9 @@ def trained(scenes, tmp_path_factory):
         warmup_steps=5,
         eval_every=40,
     )
+
+
+@pytest.fixture
+def run(trained):
+    """The folder of a copy of `trained`."""
+    return shutil.copytree(trained.folder, "run")

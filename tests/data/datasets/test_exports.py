@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,8 +13,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from helpers import ltss, save, stripes, write
+from helpers import ltss, refusal, save, stripes, write
 from layouts import LAYOUTS
+from ltss_data import open_dataset
 
 
 @pytest.fixture
@@ -84,3 +86,48 @@ def test_a_deep_picture_is_turned_like_its_mask():
     save("data/images/train/0.png", np.rot90(stripes(300, 500)), np.uint16, exif=exif)
     ltss("export", "data", "--format", "detectron2", "--out", "out")
     np.testing.assert_array_equal(tifffile.imread("out/images/train/0.tif"), stripes(300, 500))
+
+
+@pytest.mark.parametrize(
+    ("format", "line"),
+    [
+        ("list", "aachen_000000_000019"),
+        ("mask2former-lt", "aachen_000000_000019.jpg"),
+        ("mmsegmentation", "aachen/aachen_000000_000019"),
+    ],
+)
+def test_lists(tmp_path, format, line):
+    LAYOUTS["cityscapes"](tmp_path / "data")
+    assert Path(ltss("export", "data", "--format", format)["out"]).read_text() == line + "\n"
+
+
+@pytest.mark.parametrize(("layout", "stored"), [("ade20k", [255, 0, 148]), ("ade20k-full", [0, 255, 65535])])
+def test_detectron2_folder(tmp_path, layout, stored):
+    LAYOUTS[layout](tmp_path / "data")
+    ltss("export", "data", "--format", "detectron2", "--out", "out")
+    np.testing.assert_array_equal(Image.open("out/annotations/train/ADE_train_00000001.png"), stripes(*stored))
+    assert Path("out/images/val/ADE_val_00000001.jpg").is_symlink()
+    assert json.loads(Path("out/metadata.json").read_text())["ignore_label"] == max(stored)
+    assert open_dataset("out").split().counts.fingerprint() == open_dataset("data").split().counts.fingerprint()
+    assert "exists already" in refusal("export", "data", "--format", "detectron2", "--out", "out")
+
+
+def test_hugging_face_folder(scenes):
+    shutil.copytree(scenes, "data")
+    images = ltss("build-subset", "data", "--target-gini", 0.55)["images"]
+    ltss("export", "--format", "huggingface", "--out", "out")
+    shutil.rmtree("data")
+    for split, count in (("train", images), ("validation", 8)):
+        rows = [json.loads(line) for line in Path(f"out/{split}/metadata.jsonl").read_text().splitlines()]
+        assert len(rows) == count and all(Path("out", split, name).is_file() for row in rows for name in row.values())
+    assert json.loads(Path("out/id2label.json").read_text())["1"] == "grass"
+
+
+def test_class_weights_by_hand():
+    path = write("counts.csv", "name,count\na,100\nb,50\nc,16\nd,4\ne,1\n")  # t is d's
+    classes = json.loads(Path(ltss("export", path, "--format", "json")["out"]).read_text())["classes"]
+    assert [(own["queries"], own["repeat_factor"], own["image_group"]) for own in classes[2:]] == [
+        (2, 1, "frequent"),
+        (2, 1, "common"),
+        (4, 2, "rare"),
+    ]

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from test_png import chunk, filtered, png_of, random_png
 
 from helpers import SHARED, ltss, needs_shared, refusal, save, stripes, write
 from ltss_data import ReadOptions, open_dataset
@@ -22,6 +21,7 @@ from ltss_data.masks.png import SIGNATURE, decode_png
 from ltss_data.masks.read import MaskFile, read_mask
 from ltss_data.masks.scan import scan_masks
 from ltss_data.support.errors import InputError
+from pngs import chunk, filtered, png_of, random_png
 
 CLEAR, BLACK, RED = (0, 0, 0, 0), (0, 0, 0, 255), (200, 0, 0, 255)
 

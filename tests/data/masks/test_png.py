@@ -1,9 +1,7 @@
 import io
 import os
-import struct
 import subprocess
 import sys
-import zlib
 
 import numpy as np
 import pytest
@@ -13,47 +11,11 @@ from PIL import Image
 
 from helpers import save
 from ltss_data.masks.mask import UnreadableError, grey_mask
-from ltss_data.masks.png import SIGNATURE
 from ltss_data.masks.read import decode_mask, read_mask
 from ltss_data.masks.readings import Readings
+from pngs import png_of, random_png
 
 LAYOUTS = [(0, 8, 1), (0, 16, 1), (2, 8, 3), (6, 8, 4), (3, 1, 1), (3, 2, 1), (3, 4, 1), (3, 8, 1)]
-
-
-def chunk(name, data):
-    return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-
-
-def png_of(raw, width, height, colour_type=0, depth=8):
-    stream = zlib.compress(raw)
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
-    palette = chunk(b"PLTE", bytes(range(256)) * 3) if colour_type == 3 else b""
-    return SIGNATURE + header + palette + chunk(b"IDAT", stream[:9]) + chunk(b"IDAT", stream[9:]) + chunk(b"IEND", b"")
-
-
-def filtered(rows, step, methods):
-    padded = np.pad(rows.astype(int), ((1, 0), (step, 0)))
-    a, b, c = padded[1:, :-step], padded[:-1, step:], padded[:-1, :-step]
-    paeth = np.choose(np.argmin([abs(b - c), abs(a - c), abs(a + b - 2 * c)], axis=0), [a, b, c])
-    residuals = (rows - np.choose(methods[:, None], [0 * a, a, b, (a + b) // 2, paeth])) % 256
-    return np.column_stack([methods, residuals]).astype(np.uint8).tobytes()
-
-
-def random_png(rng, layout, width, height, style):
-    colour_type, depth, channels = layout
-    stride, step = (width * depth * channels + 7) // 8, max(1, depth * channels // 8)
-    methods = rng.integers(5, size=height) if rng.random() < 0.5 else np.full(height, rng.integers(5))
-    if style == "sparse residuals":  # any residuals are a valid image, so this reaches what no encoder writes
-        residuals = rng.integers(256, size=(height, stride)) * (rng.random((height, stride)) < 0.03)
-        return png_of(
-            np.column_stack([methods, residuals]).astype(np.uint8).tobytes(), width, height, colour_type, depth
-        )
-    pixels = rng.integers(256, size=(height, stride // step, step))
-    if style == "boxes":
-        pixels[:] = pixels[0, 0]
-        for top, left in rng.integers((height, stride // step), size=(5, 2)):
-            pixels[top : top + rng.integers(1, 9), left : left + rng.integers(1, 90)] = rng.integers(256, size=step)
-    return png_of(filtered(pixels.reshape(height, -1), step, methods), width, height, colour_type, depth)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

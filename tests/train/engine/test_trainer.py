@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from helpers import LTSS, TINY, TINY_FLAGS, invoke, ltss, photo, refusal, save, stripes, text_of, write
@@ -42,12 +42,6 @@ def torchrun(*arguments):
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(*(load_file(Run.of(run).weights_file()) for run in (first, second)), atol=0, rtol=0)
-
-
-def test_the_four_commands(workspace):
-    output = text_of("demo", "--steps", 2)
-    assert output.count("$ ltss ") == 4 and "pixel level: frequent" in output
-    assert not (workspace / "chain.json").exists()
 
 
 def test_a_run_holds_what_it_needs(trained):
@@ -235,38 +229,6 @@ def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch)
     assert_same_weights(*(train(scenes, steps=2, **more, **TINY) for more in ({}, {"micro_batch": 1})))
     room = 0
     assert "Out of memory" in refusal("train", scenes, *TINY_FLAGS)
-
-
-def test_backbone_weights_are_never_silently_random(scenes, workspace):
-    import timm
-
-    assert "--backbone-weights" in refusal(
-        "train", scenes, "--backbone", "resnet26.bt_in1k", "--preset", "small", "--device", "cpu"
-    )
-    assert not (workspace / "runs").exists()
-    weights = timm.create_model("test_resnet").state_dict()
-    save_file(weights, "weights.safetensors")
-    run = train(scenes, steps=1, backbone_weights="weights.safetensors", backbone_lr_factor=0, **TINY)
-    assert torch.equal(load_file(run.weights_file())["backbone.network.conv1.0.weight"], weights["conv1.0.weight"])
-    assert "does not fit" in refusal(
-        "train", "--backbone", "resnet18", "--backbone-weights", "weights.safetensors", scenes, *TINY_FLAGS
-    )
-
-
-def test_init_keeps_the_class_head_only_for_the_same_classes(scenes, trained):
-    ltss("export", trained.folder, "--format", "transformers", "--out", "exported")
-    save("data/masks/a.png", stripes(0, 1))
-    photo("data/images/a.jpg", stripes(0, 1))
-    before = load_file(trained.weights_file())
-    for init in (str(trained.folder), "exported"):
-        for data, outputs in ((scenes, 21), ("data", 3)):
-            after = load_file(train(data, init=init, steps=1, lr=1e-12, eval_every=0, device="cpu").weights_file())
-            assert len(after["class_head.weight"]) == outputs
-            for name in ["query_content.weight", "layers.2.cross_attention.key.weight"] + ["class_head.weight"] * (
-                outputs == 21
-            ):
-                torch.testing.assert_close(after[name], before[name])
-    assert "no such folder" in refusal("train", scenes, "--init", "nobody/nothing")
 
 
 def test_no_run_is_overwritten(scenes, trained):

@@ -1,16 +1,19 @@
 """Unusual backbones, and what --init must keep of any."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
-from helpers import TINY, first_batch, numbered
+from helpers import TINY, TINY_FLAGS, build_model, first_batch, numbered, refusal
 from ltss_data.support.errors import InputError
 from ltss_train import plan, train
 from ltss_train.interop.checkpoint import export_transformers, write_transformers
 from ltss_train.models.weights import empty_model, load_model, settings_of
+from networks import CLASSES, SMALL, batch, published
 
 QUICK = TINY | {"size": 64, "crop": 64, "batch_size": 2, "steps": 1, "workers": 0}
 STILL = QUICK | {"lr": 1e-30, "frozen_norm": True}  # so the weights stay as they start
@@ -58,3 +61,37 @@ def test_init_keeps_the_normalisation(scenes):
     assert settings_of(returned).backbone == f"{name}.e2400_r224_in1k"
     for run in (retagged, returned):
         torch.testing.assert_close(logits_of(run), logits_of(first))
+
+
+def test_folded_batch_norm_gives_the_plain_gradients():
+    frozen, plain = (build_model(replace(SMALL, frozen_norm=own), CLASSES).backbone for own in (True, False))
+    for tensor in plain.state_dict().values():
+        tensor += 0.1 * torch.rand(tensor.shape) if tensor.dim() == 1 else 0
+    frozen.load_state_dict(plain.state_dict())
+    for model in (frozen.train(), plain.eval()):
+        model(batch()[0])[-1].mean().backward()
+    for name, parameter in frozen.named_parameters():
+        assert parameter.dim() == 4
+        torch.testing.assert_close(parameter.grad, plain.get_parameter(name).grad, atol=1e-4, rtol=1e-3)
+
+
+def test_deeplab_dilates_its_whole_last_stage():
+    backbone = build_model(published("deeplabv3plus"), CLASSES).backbone
+    assert [block.conv2.dilation for block in backbone.network.layer4] == [(2, 2)] * 3
+    assert [level.shape[2] for level in backbone(batch()[0])] == [24, 12, 6, 6]
+
+
+def test_backbone_weights_are_never_silently_random(scenes, workspace):
+    import timm
+
+    assert "--backbone-weights" in refusal(
+        "train", scenes, "--backbone", "resnet26.bt_in1k", "--preset", "small", "--device", "cpu"
+    )
+    assert not (workspace / "runs").exists()
+    weights = timm.create_model("test_resnet").state_dict()
+    save_file(weights, "weights.safetensors")
+    run = train(scenes, steps=1, backbone_weights="weights.safetensors", backbone_lr_factor=0, **TINY)
+    assert torch.equal(load_file(run.weights_file())["backbone.network.conv1.0.weight"], weights["conv1.0.weight"])
+    assert "does not fit" in refusal(
+        "train", "--backbone", "resnet18", "--backbone-weights", "weights.safetensors", scenes, *TINY_FLAGS
+    )

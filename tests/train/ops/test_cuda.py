@@ -5,7 +5,6 @@ import signal
 
 import pytest
 import torch
-from test_triton import check_against_plain
 
 from ltss_data import open_dataset
 from ltss_train import Inference, Predictor, plan, resume, train
@@ -16,6 +15,7 @@ from ltss_train.losses.noise import Noise
 from ltss_train.methods import METHODS
 from ltss_train.models import MODELS
 from ltss_train.processes import Processes
+from triton_check import check_against_plain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 PAPER = {"preset": "paper", "backbone_weights": "none", "frozen_norm": True, "device": "cuda", "eval_every": 0}

@@ -6,33 +6,13 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-import torch
-
-from ltss_train.ops.deformable import plain_deformable_attention
 
 pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="this build of torch has no Triton")
 
 
-def check_against_plain(device, queries):
-    from ltss_train.ops.deformable_triton import FusedInTriton
-
-    torch.manual_seed(0)
-    for depth, shapes in ((32, ((2, 3), (5, 4), (1, 9))), (12, ((6, 7),))):
-        layout = (2, queries, 2, len(shapes), 4)
-        values = torch.randn(2, sum(height * width for height, width in shapes), 2, depth)
-        inputs = [
-            own.to(device).requires_grad_() for own in (values, 1.6 * torch.rand(*layout, 2) - 0.3, torch.rand(layout))
-        ]
-        upstream, results = torch.randn(2, queries, 2 * depth, device=device), []
-        for attention in (FusedInTriton.apply, plain_deformable_attention):
-            output = attention(inputs[0], shapes, *inputs[1:])
-            results.append((output, *torch.autograd.grad(output, inputs, upstream)))
-        torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
-
-
 def test_it_equals_the_plain_version_in_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", "import test_triton; test_triton.check_against_plain('cpu', 37)"]
+    command = [sys.executable, "-c", "import triton_check; triton_check.check_against_plain('cpu', 37)"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

@@ -1,15 +1,9 @@
 import csv
-import json
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from helpers import ltss, photo, refusal, save, stripes, text_of, write
-from layouts import LAYOUTS
-from ltss_data import open_dataset
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "[bold]x[/]", r"$\frac$", "\x1b[31mred"]
 
@@ -59,48 +53,3 @@ def test_a_wrong_plot_name_stops_before_any_work(scenes, workspace):
 def test_reports_of_inputs_without_pictures():
     assert "pier" in Path(ltss("report", "ade20k-full")["report"]).read_text()
     assert "appear with" in Path(ltss("report", write("list.txt", "a 0 1\nb 0\nc 0 2\n"))["report"]).read_text()
-
-
-@pytest.mark.parametrize(
-    ("format", "line"),
-    [
-        ("list", "aachen_000000_000019"),
-        ("mask2former-lt", "aachen_000000_000019.jpg"),
-        ("mmsegmentation", "aachen/aachen_000000_000019"),
-    ],
-)
-def test_lists(tmp_path, format, line):
-    LAYOUTS["cityscapes"](tmp_path / "data")
-    assert Path(ltss("export", "data", "--format", format)["out"]).read_text() == line + "\n"
-
-
-@pytest.mark.parametrize(("layout", "stored"), [("ade20k", [255, 0, 148]), ("ade20k-full", [0, 255, 65535])])
-def test_detectron2_folder(tmp_path, layout, stored):
-    LAYOUTS[layout](tmp_path / "data")
-    ltss("export", "data", "--format", "detectron2", "--out", "out")
-    np.testing.assert_array_equal(Image.open("out/annotations/train/ADE_train_00000001.png"), stripes(*stored))
-    assert Path("out/images/val/ADE_val_00000001.jpg").is_symlink()
-    assert json.loads(Path("out/metadata.json").read_text())["ignore_label"] == max(stored)
-    assert open_dataset("out").split().counts.fingerprint() == open_dataset("data").split().counts.fingerprint()
-    assert "exists already" in refusal("export", "data", "--format", "detectron2", "--out", "out")
-
-
-def test_hugging_face_folder(scenes):
-    shutil.copytree(scenes, "data")
-    images = ltss("build-subset", "data", "--target-gini", 0.55)["images"]
-    ltss("export", "--format", "huggingface", "--out", "out")
-    shutil.rmtree("data")
-    for split, count in (("train", images), ("validation", 8)):
-        rows = [json.loads(line) for line in Path(f"out/{split}/metadata.jsonl").read_text().splitlines()]
-        assert len(rows) == count and all(Path("out", split, name).is_file() for row in rows for name in row.values())
-    assert json.loads(Path("out/id2label.json").read_text())["1"] == "grass"
-
-
-def test_class_weights_by_hand():
-    path = write("counts.csv", "name,count\na,100\nb,50\nc,16\nd,4\ne,1\n")  # t is d's
-    classes = json.loads(Path(ltss("export", path, "--format", "json")["out"]).read_text())["classes"]
-    assert [(own["queries"], own["repeat_factor"], own["image_group"]) for own in classes[2:]] == [
-        (2, 1, "frequent"),
-        (2, 1, "common"),
-        (4, 2, "rare"),
-    ]
