@@ -15,7 +15,7 @@ from ltss_data.datasets.manifest import Subset
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, SizeError, as_picture
+from ltss_data.masks.pictures import PictureFile, SizeError, as_image, as_picture
 from ltss_data.masks.pillow import open_image
 from ltss_data.support.errors import InputError, some
 from ltss_data.support.parallel import map_chunks
@@ -176,10 +176,10 @@ def _inspect(picture: PictureFile, mask_size: tuple[int, int] | None) -> tuple[b
     findings = []
     try:
         try:
-            pixels = picture.read(mask_size)
+            pixels = as_image(picture.read(mask_size))
         except SizeError as error:
             findings.append(Finding("size mismatch", picture.path, str(error)))
-            pixels = picture.read()
+            pixels = as_image(picture.read())
         if turn := picture.exif_turn():
             findings.append(Finding("EXIF rotation", picture.path, _describe_turn(picture, turn[0], pixels)))
     except UnreadableError as error:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +17,6 @@ from ltss_data.stats.counts import ClassCounts
 from ltss_data.stats.measures import Distribution, Level
 from ltss_data.support.errors import InputError, bullets, plural
 from ltss_data.support.parallel import available_cores
-
-if TYPE_CHECKING:
-    from PIL import Image
-
 
 PIXELS_AT_ONCE = 800_000_000  # in all processes; each takes about ten bytes while it is worked on
 
@@ -88,8 +83,8 @@ class Split:
         except UnreadableError as error:
             raise InputError(f"{listing.masks[image_id].path}: {error}.") from error
 
-    def sample(self, image_id: str) -> tuple["Image.Image", np.ndarray]:
-        """The RGB picture and its label map."""
+    def sample(self, image_id: str) -> tuple[np.ndarray, np.ndarray]:
+        """The (H, W, channels) picture and its label map."""
         labels = self.label_map(image_id)
         try:
             return self.pictures[image_id].read((labels.shape[0], labels.shape[1]), self.scaling), labels

@@ -14,7 +14,7 @@ from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.figures.overlays import save_labels, void_value
 from ltss_data.formats.layout import JPEG_EXTENSIONS, folder_split
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import ORIENTATION, PictureFile, deep_raster, value_range
+from ltss_data.masks.pictures import ORIENTATION, PictureFile, as_image, deep_raster, value_range
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.raster import Raster
 from ltss_data.masks.read import read_bytes
@@ -118,7 +118,8 @@ def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tu
 
     def write(image_id: str) -> tuple[str, str]:
         source, stem = split.pictures[image_id], stems[image_id]
-        picture, labels = split.sample(image_id)
+        pixels, labels = split.sample(image_id)
+        picture = as_image(pixels)
         save_labels(masks / f"{stem}.png", labels, len(split.classes))
         raster = deep_raster(source)
         if raster and source.exif_turn():

@@ -12,7 +12,7 @@ from ltss_data.datasets.dataset import Dataset, Split, workers_for
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.masks.copies import SIDE, candidates, is_copy, thumbnail_of
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile
+from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
 from ltss_data.masks.read import read_bytes
 from ltss_data.stats.parquet import bytes_column, number_column, read_table, write_table
 from ltss_data.support.errors import InputError
@@ -72,7 +72,7 @@ def _identity(split: Split, image_id: str, stamp: int) -> Identity:
     file = split.pictures[image_id]
     try:
         mask = split.require_masks()[0].masks[image_id].read()
-        picture = file.read((mask.pixels.shape[0], mask.pixels.shape[1]))
+        picture = as_image(file.read((mask.pixels.shape[0], mask.pixels.shape[1])))
         palette = b"" if mask.palette is None else mask.palette.data
         # Blank pictures are alike without being copies of each other.
         is_blank = all(low == high for low, high in picture.getextrema())  # type: ignore[misc]
@@ -92,9 +92,13 @@ def _digest(*parts: bytes | memoryview) -> int:
 
 
 def require_readable(identities: list[Identity], split: Split) -> None:
-    for identity in identities:
-        if not identity.picture:
-            split.sample(identity.image)  # which names the file and the cause
+    unreadable = next((identity for identity in identities if not identity.picture), None)
+    if unreadable:
+        picture, _ = split.sample(unreadable.image)  # which names the file and the cause
+        try:
+            require_rgb(picture)
+        except UnreadableError as error:
+            raise InputError(f"{unreadable.path}: {error}.") from error
 
 
 def content_digests(identities: list[Identity]) -> dict[str, str]:
@@ -137,7 +141,7 @@ def _same_photo(first: Identity, second: Identity) -> bool:
     files = [PictureFile(identity.path) for identity in (first, second)]
     with suppress(UnreadableError):
         if [_digest(file.data()) for file in files] == [first.picture, second.picture]:
-            return is_copy(files[0].read(), files[1].read())
+            return is_copy(as_image(files[0].read()), as_image(files[1].read()))
     return max(first.thumbnail) - min(first.thumbnail) > 64  # faint ones look alike at this size
 
 

@@ -17,6 +17,7 @@ from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.figures.overlays import class_colours
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import distribution_figure
+from ltss_data.masks.pictures import as_image
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.stats.measures import frequency_groups, group_names
 from ltss_data.support.errors import InputError
@@ -101,6 +102,6 @@ def _crops(split: Split, label: int) -> list[tuple[str, Image.Image]]:
                 picture, labels = split.sample(image_id)
             else:
                 labels = split.label_map(image_id)
-                picture = Image.fromarray(class_colours(len(split.classes))[labels])
-            crops.append((image_id, thumbnail(picture, window_around(labels == label), labels == label)))
+                picture = class_colours(len(split.classes))[labels]
+            crops.append((image_id, thumbnail(as_image(picture), window_around(labels == label), labels == label)))
     return crops

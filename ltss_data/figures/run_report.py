@@ -12,14 +12,14 @@ from ltss_data.datasets.dataset import Split
 from ltss_data.figures.overlays import class_colours, overlay
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import iou_figure, training_figure
-from ltss_data.masks.pictures import Scaling
+from ltss_data.masks.pictures import Scaling, as_image
 from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.tables import caption, cells
 from ltss_data.stats.measures import frequency_groups, group_names
 from ltss_data.support.outputs import open_output
 
 EXAMPLES, MISTAKES = 10, 3
-Predict = Callable[[Image.Image], np.ndarray]
+Predict = Callable[[np.ndarray], np.ndarray]
 
 
 def write_run_report(
@@ -98,7 +98,8 @@ def _examples(
         :EXAMPLES
     ]:
         (image_id,) = split.counts.largest_holders(label, 1)
-        picture, truth = split.sample(image_id)
+        pixels, truth = split.sample(image_id)
+        picture = as_image(pixels)
         window = window_around(truth == label)
         panels: list[tuple[str, Image.Image, Any]] = [("image", thumbnail(picture, window), (None, None))]
         label_maps = [("truth", truth)]

@@ -1,4 +1,4 @@
-"""Reading the photo that a mask belongs to."""
+"""Reading the picture that a mask belongs to. A picture is an (H, W, channels) uint8 array, and grey has three."""
 
 import io
 import random
@@ -36,17 +36,23 @@ class PictureFile:
         """Changes whenever `read` could give another result."""
         return files.stamp(self.path)
 
-    def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> "Image.Image":
-        """An 8-bit RGB image, of the mask's (height, width) if that is given. Only deeper pictures are scaled."""
+    def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
+        """Of the mask's (height, width) if that is given. Only pictures that are deeper than 8 bits are scaled."""
         data = self.data()
         if scaling != "type" and (decode := _exact_decoder(io.BytesIO(data))):
-            picture = self.upright(_shown(decode(data), scaling), mask_size)
+            raster = decode(data)
+            picture = _levels(raster, scaling)
+            if picture.shape[2] == 3:  # further bands come in TIFF files, which their decoder has turned
+                image = as_image(picture)
+                image.info |= {"exif": raster.exif} if raster.exif else {}
+                picture = np.asarray(self.upright(image, mask_size))
         else:
             with open_image(data) as image:
                 image.load()
                 picture = as_picture(self.upright(image, mask_size), scaling)
-        if mask_size and mask_size != (picture.height, picture.width):
-            raise SizeError(f"it is {picture.width}×{picture.height} and its mask is {mask_size[1]}×{mask_size[0]}")
+        height, width = picture.shape[:2]
+        if mask_size and mask_size != (height, width):
+            raise SizeError(f"it is {width}×{height} and its mask is {mask_size[1]}×{mask_size[0]}")
         return picture
 
     def exif_turn(self) -> tuple[int, tuple[int, int]] | None:
@@ -75,18 +81,45 @@ class SizeError(UnreadableError):
     """A picture and its mask differ in size."""
 
 
-def as_picture(image: "Image.Image | np.ndarray", scaling: Scaling = "own") -> "Image.Image":
-    """An 8-bit RGB image, from a Pillow image or an (H, W) or (H, W, bands) array of grey, RGB or RGBA."""
+def as_picture(image: "Image.Image | np.ndarray", scaling: Scaling = "own") -> np.ndarray:
+    """From a Pillow image, or an (H, W) or (H, W, bands) array. Of four bands the last is alpha."""
     if isinstance(image, np.ndarray):
         if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "buif":
             raise UnreadableError(f"a picture is (H, W) or (H, W, 3) numbers, and not {image.shape} of {image.dtype}")
         samples = np.atleast_3d(image * np.uint8(255) if image.dtype == bool else image)
-        return _shown(Raster(samples, has_alpha=samples.shape[2] == 4), scaling)
+        return _levels(Raster(samples, has_alpha=samples.shape[2] == 4), scaling)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         return as_picture(np.asarray(image), scaling)
     if image.mode == "P":
         image = image.convert("RGBA")  # it may have transparency
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def require_rgb(picture: np.ndarray) -> np.ndarray:
+    """For the backbones and the figures, which take nothing else."""
+    if picture.shape[2] != 3:
+        raise UnreadableError(
+            f"it has {picture.shape[2]} bands, and a model takes 1 or 3; save the ones to use, "
+            "as with gdal_translate -b 1 or -b 4 -b 3 -b 2"
+        )
+    return picture
+
+
+def as_image(picture: np.ndarray) -> "Image.Image":
+    from PIL import Image
+
+    return Image.fromarray(require_rgb(picture))
+
+
+def resized(
+    picture: np.ndarray, shape: tuple[int, int], box: tuple[float, float, float, float] | None = None
+) -> np.ndarray:
+    """To (height, width), bilinear with anti-aliasing. `box` is the left, top, right and bottom of the part to take."""
+    from PIL import Image
+
+    planes = [picture] if picture.shape[2] == 3 else np.moveaxis(picture, 2, 0)
+    parts = [np.asarray(Image.fromarray(plane).resize(shape[::-1], Image.Resampling.BILINEAR, box)) for plane in planes]
+    return parts[0] if picture.shape[2] == 3 else np.dstack(parts)
 
 
 def value_range(pictures: Sequence[PictureFile]) -> tuple[float, float] | None:
@@ -142,22 +175,11 @@ def _exact_decoder(file: IO[bytes]) -> Callable[[bytes], Raster] | None:
     return None
 
 
-def _shown(raster: Raster, scaling: Scaling) -> "Image.Image":
-    from PIL import Image
-
-    bands = raster.colours.shape[2]
-    if bands not in (1, 3):
-        raise UnreadableError(
-            f"it has {bands} bands, and a picture has 1 or 3; save the ones to use, "
-            "as with gdal_translate -b 1 or -b 4 -b 3 -b 2"
-        )
+def _levels(raster: Raster, scaling: Scaling) -> np.ndarray:
     if scaling == "type":
         scaling = _range_of_type(raster.colours)
     levels = eight_bits(raster, None if scaling == "own" else scaling)
-    picture = Image.fromarray(levels[..., 0]).convert("RGB") if bands == 1 else Image.fromarray(levels)
-    if raster.exif:
-        picture.info["exif"] = raster.exif
-    return picture
+    return levels.repeat(3, axis=2) if levels.shape[2] == 1 else levels
 
 
 def _range_of_type(samples: np.ndarray) -> tuple[float, float]:

@@ -47,7 +47,7 @@ def _from_masks(split: Split, image_id: str, label: int) -> tuple[np.ndarray, np
     """The class's largest connected part."""
     picture, labels = split.sample(image_id)
     parts, _ = ndimage.label(labels == label)
-    return np.asarray(picture), parts == 1 + np.bincount(parts.ravel())[1:].argmax()
+    return picture, parts == 1 + np.bincount(parts.ravel())[1:].argmax()
 
 
 def _from_file(path: str) -> tuple[np.ndarray, np.ndarray]:

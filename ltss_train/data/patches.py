@@ -41,12 +41,13 @@ class PatchPaste:
         picture, labels = self.split.sample(self.split.ids[rng.choice(self.holders[label])])
         zoom = ZOOM ** rng.uniform(-1, 1)
         short_side = round(settings.size * rng.uniform(*settings.scales) * zoom)
-        shape, own = resized_shape(labels.shape, short_side, round(settings.max_size * zoom)), labels == label
-        anchor = np.unravel_index(rng.choice(np.flatnonzero(own)), own.shape)
+        shape = resized_shape(labels.shape, short_side, round(settings.max_size * zoom))
+        inside = labels == label
+        anchor = np.unravel_index(rng.choice(np.flatnonzero(inside)), inside.shape)
 
         def span(axis: int) -> range:
             scale, limit = shape[axis] / labels.shape[axis], settings.crop[axis]
-            lines = np.flatnonzero(own.any(1 - axis))
+            lines = np.flatnonzero(inside.any(1 - axis))
             before, after = MARGIN * settings.size * rng.uniform(0.5, 1.5, 2)
             low, high = max(0, int(lines[0] * scale - before)), min(shape[axis], int((lines[-1] + 1) * scale + after))
             start = max(low, min(int(anchor[axis] * scale) - limit // 2, high - limit))  # if too long, around a pixel

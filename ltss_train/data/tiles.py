@@ -1,6 +1,7 @@
 """Large images as a split of tiles. Samplers, methods and the augmentation take a tile for an image."""
 
 import hashlib
+import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,13 +11,13 @@ from typing import NamedTuple
 
 import deflate
 import numpy as np
-from PIL import Image
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.datasets.identity import Identity
 from ltss_data.masks.mask import grey_mask
 from ltss_data.stats.counts import ClassCounts
-from ltss_data.support.files import atomic
+from ltss_data.support.errors import InputError
+from ltss_data.support.files import WriteError, atomic
 from ltss_data.support.parallel import map_chunks
 from ltss_data.support.ragged import take_rows
 
@@ -84,39 +85,40 @@ class TileSplit(Split):
             for image_id in image_ids:
                 stored._cut(image_id)
 
-        list(map_chunks(cut, list(uncut.values()), "Cutting tiles", whole.workers()))
+        try:
+            list(map_chunks(cut, list(uncut.values()), "Cutting tiles", whole.workers()))
+        except WriteError as error:
+            raise InputError(f"{error} Make room for the tiles, or set LTSS_WORKSPACE to another folder.") from error
         return stored
 
-    def sample(self, image_id: str) -> tuple[Image.Image, np.ndarray]:
+    def sample(self, image_id: str) -> tuple[np.ndarray, np.ndarray]:
         tile = self.tiles[image_id]
-        shape, dtype = (tile.bottom - tile.top, tile.right - tile.left), np.dtype(self.classes.dtype)
-        area = shape[0] * shape[1]
         with suppress(OSError, deflate.DeflateError):
-            data = deflate.zlib_decompress(self._file(tile).read_bytes(), area * (3 + dtype.itemsize))
-            labels = np.frombuffer(data, dtype, area, 3 * area).reshape(shape)
-            return Image.frombytes("RGB", shape[::-1], bytes(data[: 3 * area])), labels
+            arrays = io.BytesIO(deflate.gzip_decompress(self._file(tile).read_bytes()))
+            return np.load(arrays), np.load(arrays)
         return _part(*self.whole.sample(tile.image), tile)  # the cache may be deleted at any time
 
     def _file(self, tile: Tile) -> Path:
-        return self.files[tile.image] / f"{tile.top}-{tile.left}"
+        return self.files[tile.image] / f"{tile.top}-{tile.left}.gz"
 
     def _cut(self, image_id: str) -> None:
         picture, labels = self.whole.sample(image_id)
         with atomic(self.files[image_id]) as folder:
             folder.mkdir()
             for tile in _tiles_of(image_id, labels.shape, self.side):
-                part, part_labels = _part(picture, labels, tile)
-                data = deflate.zlib_compress(part.tobytes() + part_labels.tobytes(), 1)
-                (folder / self._file(tile).name).write_bytes(data)
+                arrays = io.BytesIO()
+                for part in _part(picture, labels, tile):
+                    np.save(arrays, part)
+                (folder / self._file(tile).name).write_bytes(deflate.gzip_compress(arrays.getvalue(), 1))
 
 
 def _tiles_of(image_id: str, shape: tuple[int, ...], side: int) -> list[Tile]:
     return [Tile(image_id, *rows, *columns) for rows, columns in product(*(spans(length, side) for length in shape))]
 
 
-def _part(picture: Image.Image, labels: np.ndarray, tile: Tile) -> tuple[Image.Image, np.ndarray]:
-    box = tile.left, tile.top, tile.right, tile.bottom
-    return picture.crop(box), labels[tile.top : tile.bottom, tile.left : tile.right]
+def _part(picture: np.ndarray, labels: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    window = np.s_[tile.top : tile.bottom, tile.left : tile.right]
+    return picture[window], labels[window]
 
 
 def _count_tiles(whole: Split, side: int) -> tuple[list[Tile], ClassCounts]:

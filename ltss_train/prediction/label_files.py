@@ -5,7 +5,7 @@ from pathlib import Path
 from ltss_data.figures.overlays import overlay_with_legend, save_labels
 from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, stem_of
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile
+from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
 from ltss_data.support.errors import InputError, bullets, plural
 from ltss_data.support.files import atomic
 from ltss_data.support.outputs import require_new, require_outside
@@ -32,7 +32,7 @@ def predict_files(predictor: Predictor, images: str | Path, out: str | Path, ove
     with track("Predicting", len(files.paths)) as advance:
         for image_id, file in files.as_pictures({}, PictureFile).items():
             try:
-                picture = file.read(scaling=predictor.scaling)
+                picture = require_rgb(file.read(scaling=predictor.scaling))
             except UnreadableError as error:
                 failed.append(f"{file.path}: {error}")
                 continue
@@ -40,7 +40,7 @@ def predict_files(predictor: Predictor, images: str | Path, out: str | Path, ove
             save_labels(out / f"{image_id}.png", labels, len(predictor.classes))
             if overlays:
                 with atomic(out / "overlays" / f"{image_id}.jpg") as temporary:
-                    overlay_with_legend(picture, labels, predictor.classes.names).save(temporary, quality=90)
+                    overlay_with_legend(as_image(picture), labels, predictor.classes.names).save(temporary, quality=90)
             advance()
     if failed:
         raise InputError(f"{plural(len(failed), 'image')} cannot be read:{bullets(failed)}The others are in {out}.")

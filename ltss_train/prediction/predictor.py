@@ -17,7 +17,7 @@ from ltss_data.datasets.dataset import Split
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.sides import find_sides
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, Scaling, as_picture
+from ltss_data.masks.pictures import PictureFile, Scaling, as_picture, require_rgb, resized
 from ltss_data.runs.run import Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.support.errors import InputError
@@ -65,7 +65,7 @@ class Predictor:
     shift: np.ndarray | None = None  # (C,) added to the class logits
     step: int = 0
     scaling: Scaling = "own"  # of pictures that are deeper than 8 bits
-    largest_trained: int | None = None  # the longest side of any training image
+    run: Run | None = None
     batch_size: int = 8  # of pictures or tiles in a forward pass
 
     def __post_init__(self) -> None:
@@ -88,11 +88,8 @@ class Predictor:
         model, step = load_model(run, weights)
         model.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         shift = np.array(run.calibration(step).shift) if calibrated else None
-        largest = None if run.counts.sizes is None else int(run.counts.sizes.max())
         record = run.record
-        return cls(
-            model, settings_of(run), record.classes, inference or Inference(), shift, step, record.scaling, largest
-        )
+        return cls(model, settings_of(run), record.classes, inference or Inference(), shift, step, record.scaling, run)
 
     @property
     def device(self) -> torch.device:
@@ -122,7 +119,7 @@ class Predictor:
         """The network with its calibration as one plain module, for images that are at the training size."""
         return ClassScores(self.model, self._vector(self.shift)).eval()
 
-    def label_maps(self, picture: Image.Image, shifts: Sequence[np.ndarray | None]) -> list[np.ndarray]:
+    def label_maps(self, picture: np.ndarray, shifts: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         """One for each shift of the class logits, from the same forward passes."""
         (maps,) = self._predict([picture], [partial(self._labels, shift=shift) for shift in shifts])
         return maps
@@ -150,10 +147,10 @@ class Predictor:
         batches = (list(map(self._read, batch)) for batch in self._batches(pictures))
         return [result for batch in batches for (result,) in self._predict(batch, [reading])]
 
-    def _read(self, picture: PictureLike) -> Image.Image:
+    def _read(self, picture: PictureLike) -> np.ndarray:
         if isinstance(picture, str | Path):
             try:
-                return PictureFile(str(picture)).read(scaling=self.scaling)
+                return require_rgb(PictureFile(str(picture)).read(scaling=self.scaling))
             except UnreadableError as error:
                 raise InputError(f"{picture}: {error}.") from error
         # To a model of ordinary photos, an array of another type is such a photo, and is not to be stretched.
@@ -172,7 +169,7 @@ class Predictor:
     def _batches(self, items: Sequence) -> Iterator[Sequence]:
         return (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
 
-    def _predict(self, pictures: list[Image.Image], readings: list[Reading]) -> list[list[np.ndarray]]:
+    def _predict(self, pictures: list[np.ndarray], readings: list[Reading]) -> list[list[np.ndarray]]:
         """For each picture, the result of each reading."""
         side = self.inference.tile_side
         if side is None:
@@ -183,28 +180,29 @@ class Predictor:
             return [self._predict_in_tiles(picture, side, readings) for picture in pictures]
         return self._predict_whole(pictures, readings)
 
-    def _warn_of_scenes(self, pictures: list[Image.Image]) -> None:
+    def _warn_of_scenes(self, pictures: list[np.ndarray]) -> None:
         """Only the user knows whether such a picture shows more ground, or the same in finer detail."""
-        largest = self.largest_trained
-        if largest and any(min(picture.size) >= FAR_LARGER * largest for picture in pictures):
-            self.largest_trained = None  # once is enough
+        sizes = self.run.counts.sizes if self.run else None
+        largest = 0 if sizes is None else int(sizes.max())
+        if largest and any(min(picture.shape[:2]) >= FAR_LARGER * largest for picture in pictures):
             log.warning(
                 f"A picture is over {FAR_LARGER} times as large as any training image, and is shrunk like them. "
                 f"If those were cut from such scenes, pass --tile-side {largest}."
             )
 
-    def _predict_in_tiles(self, picture: Image.Image, side: int, readings: list[Reading]) -> list[np.ndarray]:
+    def _predict_in_tiles(self, picture: np.ndarray, side: int, readings: list[Reading]) -> list[np.ndarray]:
+        height, width = picture.shape[:2]
         wholes: list[np.ndarray] = []
-        for batch in self._batches(list(product(_tile_spans(picture.height, side), _tile_spans(picture.width, side)))):
-            tiles = [picture.crop((across.start, down.start, across.stop, down.stop)) for down, across in batch]
+        for batch in self._batches(list(product(_tile_spans(height, side), _tile_spans(width, side)))):
+            tiles = [picture[down.start : down.stop, across.start : across.stop] for down, across in batch]
             for (down, across), parts in zip(batch, self._predict_whole(tiles, readings)):
-                wholes = wholes or [np.empty((picture.height, picture.width, *p.shape[2:]), p.dtype) for p in parts]
+                wholes = wholes or [np.empty((height, width, *part.shape[2:]), part.dtype) for part in parts]
                 for whole, part in zip(wholes, parts):
                     whole[down.kept, across.kept] = part[down.kept_within, across.kept_within]
         return wholes
 
     @torch.inference_mode()
-    def _predict_whole(self, pictures: list[Image.Image], readings: list[Reading]) -> list[list[np.ndarray]]:
+    def _predict_whole(self, pictures: list[np.ndarray], readings: list[Reading]) -> list[list[np.ndarray]]:
         canvases: list[list[Canvas]] = [[] for _ in pictures]
         with _evaluating(self.model):
             for scale, mirrored in product(self.inference.scales, [False, True] if self.inference.flip else [False]):
@@ -213,13 +211,12 @@ class Predictor:
                     rows = [row for row, image in enumerate(images) if image.shape == shape]
                     for row, canvas in zip(rows, self._canvases(np.stack([images[row] for row in rows]), mirrored)):
                         canvases[row].append(canvas)
-        sizes = [(picture.height, picture.width) for picture in pictures]
+        sizes = [(picture.shape[0], picture.shape[1]) for picture in pictures]
         return [[read(passes, size) for read in readings] for passes, size in zip(canvases, sizes)]
 
-    def _resized(self, picture: Image.Image, scale: float) -> np.ndarray:
+    def _resized(self, picture: np.ndarray, scale: float) -> np.ndarray:
         short_side, long_side = round(scale * self.settings.size), round(max(1, scale) * self.settings.max_size)
-        height, width = resized_shape((picture.height, picture.width), short_side, long_side)
-        return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR))
+        return resized(require_rgb(picture), resized_shape(picture.shape[:2], short_side, long_side))
 
     def _canvases(self, pixels: np.ndarray, mirrored: bool) -> list[Canvas]:
         """Of (B, H, W, 3) images."""

@@ -348,7 +348,7 @@ def test_links_that_repeat_nothing():
     link("images/train", "store")
     link("images/val", "store")
     assert ids() == {"train": ["a", "b"], "val": ["c", "d"]}
-    assert open_dataset("data").split("val").sample("d")[0].width == 36
+    assert open_dataset("data").split("val").sample("d")[0].shape[1] == 36
 
 
 def test_links_among_class_folders():

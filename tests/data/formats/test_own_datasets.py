@@ -38,7 +38,7 @@ def test_usual_layouts_pair_by_name(mask, picture):
     dataset = open_dataset("data")
     assert [dataset.split(split).ids for split in dataset.split_names] == [["a", "a1"], ["b"]]
     assert dataset.split().classes.names == ["0", "1", "2", "3"]
-    assert dataset.split().sample("a1")[0].size == (36, 40)
+    assert dataset.split().sample("a1")[0].shape == (40, 36, 3)
     assert ltss("check", "data")["errors"] == 0
 
 
@@ -47,7 +47,7 @@ def test_repeated_stems_keep_their_folders():
         save(f"data/masks/{folder}/1.png", stripes(*values))
         photo(f"data/images/{folder}/1.jpg", stripes(*values))
     split = open_dataset("data").split()
-    assert split.ids == ["x/1", "y/1"] and split.sample("y/1")[0].width == 36
+    assert split.ids == ["x/1", "y/1"] and split.sample("y/1")[0].shape[1] == 36
     save("data/masks/x/1.tif", stripes(0, 1))
     assert "both stand for" in refusal("gini", "data")
 
@@ -157,7 +157,7 @@ def test_ltss_toml(text):
     write("data/ltss.toml", text)
     assert labels_of("data", split="val") == [0, -1, 1, 2]
     split = open_dataset("data").split()
-    assert split.classes.flipped_ids().tolist() == [0, 2, 1, -1] and split.sample("a")[0].width == 48
+    assert split.classes.flipped_ids().tolist() == [0, 2, 1, -1] and split.sample("a")[0].shape[1] == 48
     write("data/ltss.toml", TOML.replace("ignore", "ignor"))
     assert "Did you mean 'ignore'" in refusal("gini", "data")
     write("data/ltss.toml", "My data\n" + TOML)

@@ -39,7 +39,7 @@ def test_resizing_only_the_crop_equals_resizing_it_all(seed):
     rows, columns = (
         range(start, rng.integers(start + 1, side + 1)) for side in shape for start in [rng.integers(side)]
     )
-    crop, window = resize_and_crop(picture, labels, shape, (rows, columns)), np.ix_(rows, columns)
+    crop, window = resize_and_crop(np.asarray(picture), labels, shape, (rows, columns)), np.ix_(rows, columns)
     assert np.abs(crop.image - np.array(picture.resize(shape[::-1], Image.BILINEAR), int)[window]).max() <= 1
     np.testing.assert_array_equal(
         crop.labels, F.interpolate(torch.from_numpy(labels).float()[None, None], shape)[0, 0].numpy()[window]
@@ -69,7 +69,7 @@ def test_flips_swap_left_and_right_and_padding_is_ignored():
         ImageSettings(size=40, scales=(1, 1), crop=(64, 64), colour_jitter=False), np.array([1, 0, -1], np.int16)
     )
     labels = np.repeat(np.array([[0, 1]], np.int16), 20, axis=1).repeat(40, axis=0)
-    picture = Image.fromarray(np.dstack([labels * 255] * 3).astype(np.uint8))
+    picture = np.dstack([labels * 255] * 3).astype(np.uint8)
     crops = [augment(picture, labels, np.random.default_rng(seed)) for seed in range(8)]
     assert {int(crop.image[0, 0, 0]) for crop in crops} == {0, 255}
     for crop in crops:
