@@ -120,6 +120,11 @@ KNOWN = {
 }
 
 
+def raw_table(name: str) -> ClassTable:
+    table = readers.download_table(name)
+    return ClassTable(table.names, dict.fromkeys(KNOWN[name].raw_ignored, IGNORE) | table.numbers)
+
+
 def encodings_of(format: str) -> dict[str, ClassTable]:
     """`format` may end in ":raw" or ":prepared"."""
     name, _, only = format.partition(":")
@@ -144,5 +149,8 @@ def known_layout(root: Path, format: str | None = None, within: Path | None = No
             if splits := form.find_splits(root, known.reader, needs_proof=not named, within=within):
                 usual = form.encoding or known.usual_encoding
                 reads = reached_by(root, form.besides_masks())
-                return Layout(name, splits, encodings_of(format or name), usual, [] if named else [root], reads=reads)
+                folders = [] if named else [root]
+                return Layout(
+                    name, splits, encodings_of(format or name), usual, folders, download=raw_table(name), reads=reads
+                )
     return None

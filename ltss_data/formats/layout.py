@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.labels.classes import ClassTable, parse_number
+from ltss_data.labels.classes import IGNORE, ClassTable, parse_number
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, some
@@ -45,6 +45,7 @@ class Layout:
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
     category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
+    download: ClassTable | None = None  # a known dataset's classes, by the values in its download
     only_boxes: bool = False  # its listings have instances, and no masks
     reads: Callable[[str], bool] = lambda path: False  # whether a file, or a "folder/", is read besides the masks
 
@@ -64,6 +65,15 @@ class Layout:
             )
         train_ids = [exact.get(name, caseless[name.casefold()]) for name in categories]
         return ClassTable(table.names, dict(enumerate(train_ids)), flip_pairs=table.flip_pairs)
+
+    def raw_table(self, classes: ClassTable) -> ClassTable:
+        """`classes` by the ids that the dataset's makers gave them."""
+        if self.category_values:
+            train_ids = {raw: classes.numbers.get(value, IGNORE) for raw, value in self.category_values.items()}
+            return ClassTable(classes.names, train_ids)
+        if self.download and self.download.names == classes.names:
+            return ClassTable(classes.names, self.download.numbers, classes.colours)
+        return classes
 
     def stored_value(self, text: str) -> str:
         """A number that the user gives for a JSON file is a category id."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from ltss_data.formats import coco, config
 from ltss_data.formats.class_folders import are_class_folders, class_folders, class_paths, refuse_annotated_pictures
 from ltss_data.formats.folders import folder_layout
-from ltss_data.formats.known import KNOWN, encodings_of, known_layout
+from ltss_data.formats.known import KNOWN, encodings_of, known_layout, raw_table
 from ltss_data.formats.label_lists import Labelled
 from ltss_data.formats.layout import MASK_EXTENSIONS, PICTURE_EXTENSIONS, Layout
 from ltss_data.formats.left_out import audited, name_left_out
@@ -153,6 +153,7 @@ def _with_format(layout: Layout, format: str | None) -> Layout:
         format=name,
         encodings=encodings_of(str(format)),
         usual_encoding=KNOWN[name].usual_encoding,
+        download=raw_table(name),
         class_folders=[],
     )
 

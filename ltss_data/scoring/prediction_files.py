@@ -31,7 +31,10 @@ class PredictionFiles:
             raise InputError(f"{path}: no such file or folder. Check the path.")
         tree = walk(path, lambda folder: folder != "overlays/") if path.is_dir() else {}
         names = [
-            folder + name for folder, own in tree.items() for name in own if name.lower().endswith(MASK_EXTENSIONS)
+            folder + name
+            for folder, listed in tree.items()
+            for name in listed
+            if name.lower().endswith(MASK_EXTENSIONS)
         ]
         if path.is_dir() and not names and (path / DETECTRON2_FILE).is_file():
             path = path / DETECTRON2_FILE
@@ -54,7 +57,7 @@ class PredictionFiles:
         return MaskFile(f"{self.path}/{name}")
 
     def one_for_each(self, truth: Split) -> dict[str, MaskFile]:
-        masks, sources, missing = truth.require_masks()[0].masks, {}, []
+        masks, predicted, missing = truth.require_masks()[0].masks, {}, []
         for image_id, size in zip(truth.ids, truth.counts.sizes.tolist()):  # type: ignore[union-attr]
             found = self.names_for(image_id, masks[image_id])
             if len(found) > 1:
@@ -62,7 +65,7 @@ class PredictionFiles:
                     f"{self.path}: several files could be the prediction for {image_id}: {some(found)}. Keep one."
                 )
             if found:
-                sources[image_id] = self.file(found[0], *size)
+                predicted[image_id] = self.file(found[0], *size)
             else:
                 missing.append(image_id)
         if missing:
@@ -70,7 +73,7 @@ class PredictionFiles:
                 f"{self.path} has no prediction for {len(missing):,} of the {plural(len(truth.ids), 'image')} of "
                 f"{truth.origin}:{bullets(missing, 20)}Each needs a PNG, TIFF or BMP file with its name. Check --split."
             )
-        return sources
+        return predicted
 
 
 def _read_regions(path: Path) -> dict[str, list[tuple[int, msgspec.Raw]]]:

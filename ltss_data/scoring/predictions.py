@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
-from ltss_data.formats.known import KNOWN
-from ltss_data.formats.readers import download_table
 from ltss_data.labels.classes import IGNORE, ClassTable
 from ltss_data.masks.legend import STRAY
 from ltss_data.masks.mask import MISSING, Kind, Mask, UnreadableError
@@ -27,6 +26,15 @@ from ltss_data.support.parallel import map_chunks
 from ltss_data.support.progress import log
 from ltss_data.support.ragged import offsets_of
 
+_ROW_BYTES = 3 * 8
+
+
+class Overlap(NamedTuple):
+    """Of one prediction with its mask."""
+
+    rows: bytes = b""  # (K, 3) int64: true code, predicted code and pixels. Bytes leave a worker faster than an array
+    problem: str | None = None  # why there are none
+
 
 def score_predictions(
     dataset: DatasetLike,
@@ -40,42 +48,28 @@ def score_predictions(
     dataset, predictions = as_dataset(dataset), Path(predictions)
     split = split or (dataset.main_split if len(dataset.split_names) == 1 else "val")
     files = PredictionFiles(predictions)
-    pairs = _pairs_while_scanning(dataset, split, files)
+    overlaps = _overlaps_while_scanning(dataset, split, files)
     truth = dataset.split(split)
-    listing, legend = truth.require_masks()
-    sources = files.one_for_each(truth)
-    table = _raw_table(dataset, truth.classes) if raw_ids else ClassTable.numbered(truth.classes.names)
+    listing, _ = truth.require_masks()
+    predicted = files.one_for_each(truth)
 
-    def count(chunk: Sequence[str]) -> dict[str, bytes | str]:
-        return {image_id: _pairs(listing.masks[image_id].read, sources[image_id]) for image_id in chunk}
+    def measure(chunk: Sequence[str]) -> dict[str, Overlap]:
+        return {image_id: _overlap(listing.masks[image_id].read, predicted[image_id]) for image_id in chunk}
 
-    for counted in map_chunks(count, [own for own in truth.ids if not pairs.get(own)], "Scoring", workers):
-        pairs |= counted
-    problems = {image_id: own for image_id in truth.ids if isinstance(own := pairs[image_id], str)}
-    readable = {image_id: own for image_id in truth.ids if isinstance(own := pairs[image_id], bytes)}
-    true_codes, codes, pixels = np.frombuffer(b"".join(readable.values()), np.int64).reshape(-1, 3).T
-    ids, lengths = list(readable), np.array([len(pairs) // 24 for pairs in readable.values()], int)
-    rows = np.repeat(np.arange(len(ids)), lengths)
-    true_ids = legend.lookup(true_codes)
+    pending = [image_id for image_id in truth.ids if image_id not in overlaps]
+    for measured in map_chunks(measure, pending, "Scoring", workers):
+        overlaps |= measured
+    table = ClassTable.numbered(truth.classes.names)
+    if raw_ids and isinstance(dataset.base, MaskDataset):
+        table = dataset.base.layout.raw_table(truth.classes)
     try:
-        train_ids, values = _train_ids(codes, lengths, table)
+        confusion, problems = _confusion(truth, overlaps, table)
     except InputError as error:
         raise InputError(f"{predictions}: {error}") from error
-    # A void value is in order only where the truth is void too.
-    wrong = (train_ids == STRAY) | ((train_ids == IGNORE) & (true_ids != IGNORE))
-    strays = defaultdict(list)
-    for row, value in np.unique(np.stack([rows[wrong], values[wrong]], axis=1), axis=0).tolist():
-        strays[ids[row]].append(value)
-    for image_id, found in strays.items():
-        shown = ("no-data or transparent pixels" if value == MISSING else value for value in found)
-        problems[image_id] = "it holds " + ("colours" if NO_READING in found else some(shown))
     if problems:
-        raise InputError(_explain(problems, sources, len(truth.classes), raw_ids))
-    scored, confusion = true_ids != IGNORE, Confusion(len(truth.classes))
-    entries = np.stack([true_ids, train_ids, pixels], axis=1)[scored]
-    ends = offsets_of(np.bincount(rows[scored], minlength=len(ids))).tolist()
-    confusion.images |= {image_id: entries[start:stop] for image_id, (start, stop) in zip(ids, pairwise(ends))}
+        raise InputError(_explain(problems, predicted, len(truth.classes), raw_ids))
     _point_out_shift(confusion)
+
     if "train" not in dataset.split_names:
         log.warning(f"{dataset.path} has no train split, so the groups come from the scored masks.")
     weights = dataset.distribution("train" if "train" in dataset.split_names else split).weights
@@ -83,30 +77,65 @@ def score_predictions(
     return Evaluation(confusion, truth.classes.names, {level: weights[level] for level in ("image", "pixel")}, about)
 
 
-def _pairs(read_truth: Callable[[], Mask], prediction: MaskFile) -> bytes | str:
-    """Rows of true code, predicted code and pixels, as bytes, which leave a worker fastest. Or else what is wrong."""
+def _overlap(read_truth: Callable[[], Mask], prediction: MaskFile) -> Overlap:
     try:
         true, predicted = read_truth(), prediction.read()
     except UnreadableError as error:
-        return str(error)
-    if (size := predicted.pixels.shape[1::-1]) != true.pixels.shape[1::-1]:
-        return "it is {}×{}, and its mask {}×{}".format(*size, *true.pixels.shape[1::-1])
-    return true.joint_histogram(predicted).tobytes()
+        return Overlap(problem=str(error))
+    height, width = predicted.pixels.shape[:2]
+    true_height, true_width = true.pixels.shape[:2]
+    if (height, width) != (true_height, true_width):
+        return Overlap(problem=f"it is {width}×{height}, and its mask {true_width}×{true_height}")
+    return Overlap(true.joint_histogram(predicted).tobytes())
 
 
-def _pairs_while_scanning(dataset: Dataset, split: str, files: PredictionFiles) -> dict[str, bytes | str]:
+def _overlaps_while_scanning(dataset: Dataset, split: str, files: PredictionFiles) -> dict[str, Overlap]:
     """Of the masks that the scan has yet to decode."""
     if not isinstance(dataset, MaskDataset):
         return {}
     dataset.require_split(split)
     masks = dataset.listing(split).masks
 
-    def count(image_id: str, true: Mask) -> bytes | str:
+    def measure(image_id: str, true: Mask) -> Overlap | None:
         names = files.names_for(image_id, masks[image_id])
-        return _pairs(lambda: true, files.file(names[0], *true.pixels.shape[:2])) if names else ""
+        return _overlap(lambda: true, files.file(names[0], *true.pixels.shape[:2])) if names else None
 
-    by_products = dataset.scan(split, count).by_products
-    return {image_id: by_products.pop(image_id) for image_id in list(by_products)}  # they are for these files alone
+    by_products = dataset.scan(split, measure).by_products
+    overlaps = {image_id: overlap for image_id, overlap in by_products.items() if overlap}
+    by_products.clear()  # the dataset keeps its scan, and these are for one set of predictions
+    return overlaps
+
+
+def _confusion(truth: Split, overlaps: dict[str, Overlap], table: ClassTable) -> tuple[Confusion, dict[str, str]]:
+    """With what is wrong with each prediction that cannot be scored. `table` reads the predictions' values."""
+    _, legend = truth.require_masks()
+    problems = {image_id: problem for image_id in truth.ids if (problem := overlaps[image_id].problem)}
+    ids = [image_id for image_id in truth.ids if image_id not in problems]
+    packed = [overlaps[image_id].rows for image_id in ids]
+    true_codes, codes, pixels = np.frombuffer(b"".join(packed), np.int64).reshape(-1, 3).T
+    lengths = np.array([len(rows) // _ROW_BYTES for rows in packed], int)
+    images = np.repeat(np.arange(len(ids)), lengths)
+    true_ids = legend.lookup(true_codes)
+    train_ids, values = _train_ids(codes, lengths, table)
+
+    scored = true_ids != IGNORE
+    wrong = (train_ids == STRAY) | ((train_ids == IGNORE) & scored)  # void is in order only where the truth is void
+    strays = defaultdict(list)
+    for image, value in np.unique(np.stack([images[wrong], values[wrong]], axis=1), axis=0).tolist():
+        strays[ids[image]].append(value)
+    problems |= {image_id: _describe_strays(found) for image_id, found in strays.items()}
+
+    entries = np.stack([true_ids, train_ids, pixels], axis=1)[scored]
+    ends = offsets_of(np.bincount(images[scored], minlength=len(ids))).tolist()
+    confusion = Confusion(len(truth.classes))
+    confusion.images |= {image_id: entries[start:stop] for image_id, (start, stop) in zip(ids, pairwise(ends))}
+    return confusion, problems
+
+
+def _describe_strays(values: list[int]) -> str:
+    if NO_READING in values:
+        return "it holds colours"
+    return "it holds " + some("no-data or transparent pixels" if value == MISSING else value for value in values)
 
 
 def _train_ids(codes: np.ndarray, lengths: np.ndarray, table: ClassTable) -> tuple[np.ndarray, np.ndarray]:
@@ -130,29 +159,14 @@ def _train_ids(codes: np.ndarray, lengths: np.ndarray, table: ClassTable) -> tup
     return train_ids[places], np.where(clear, MISSING, readings.numbers)[places]
 
 
-def _raw_table(dataset: Dataset, classes: ClassTable) -> ClassTable:
-    base = dataset.base
-    if isinstance(base, MaskDataset) and (categories := base.layout.category_values):
-        return ClassTable(
-            classes.names, {category: classes.numbers.get(value, IGNORE) for category, value in categories.items()}
-        )
-    if base.format in KNOWN and (download := download_table(base.format)).names == classes.names:
-        return ClassTable(
-            classes.names, dict.fromkeys(KNOWN[base.format].raw_ignored, IGNORE) | download.numbers, classes.colours
-        )
-    return classes
-
-
-def _explain(problems: dict[str, str], sources: dict[str, MaskFile], classes: int, raw_ids: bool) -> str:
-    listed = bullets((f"{sources[image_id].path}: {cause}" for image_id, cause in problems.items()), 20)
+def _explain(problems: dict[str, str], predicted: dict[str, MaskFile], classes: int, raw_ids: bool) -> str:
+    listed = bullets((f"{predicted[image_id].path}: {cause}" for image_id, cause in problems.items()), 20)
     wanted = "the values of the dataset's own masks" if raw_ids else f"train ids from 0 to {classes - 1}"
     advice = f"A prediction has its mask's size and holds {wanted}."
     if not raw_ids and any(cause.startswith("it holds") for cause in problems.values()):
-        shifted = f"it holds {classes}" in problems.values()
-        advice += (
-            f" The value {classes} suggests that the ids are off by one." * shifted
-            + " For the dataset's own values, pass --raw-ids."
-        )
+        if f"it holds {classes}" in problems.values():
+            advice += f" The value {classes} suggests that the ids are off by one."
+        advice += " For the dataset's own values, pass --raw-ids."
     return f"{plural(len(problems), 'prediction')} cannot be scored:{listed}{advice}"
 
 
