@@ -4,7 +4,15 @@ from .datasets.manifest import read_manifest as read_manifest
 from .datasets.manifest import write_manifest as write_manifest
 from .datasets.opening import open_dataset as open_dataset
 from .datasets.workspace import Workspace as Workspace
+from .formats.core.format import Claim as Claim
+from .formats.core.format import Evidence as Evidence
+from .formats.core.format import Format as Format
+from .formats.core.target import Target as Target
 from .labels.options import ReadOptions as ReadOptions
+from .masks.mask import Mask as Mask
+from .masks.mask import UnreadableError as UnreadableError
+from .masks.mask import grey_mask as grey_mask
+from .masks.read import MaskFile as MaskFile
 from .runs.run import Run as Run
 from .scoring.comparison import compare as compare
 from .scoring.comparison import load_entries as load_entries

@@ -31,6 +31,8 @@ def gini(
 ) -> None:
     """Show how long-tailed a dataset is, or set several side by side."""
     from ltss_cli.distribution_view import show_distribution, show_side_by_side
+    from ltss_data.datasets.label_datasets import CountTable, ScannedTable
+    from ltss_data.datasets.manifest import Subset
 
     check_plot(plot)
     distributions: dict[str, Distribution] = {}
@@ -39,7 +41,7 @@ def gini(
         source.guard([plot], dataset)
         label = dataset.name if dataset.name not in distributions else f"{dataset.name} ({len(distributions) + 1})"
         distributions[label] = dataset.distribution(source.split)
-        if dataset.format not in ("counts", "table", "manifest"):
+        if not isinstance(dataset, CountTable | ScannedTable | Subset):
             with suppress(WriteError):  # the measures do not need it
                 _store_counts(source, dataset)
     draw(plot, distributions, force)

@@ -34,7 +34,9 @@ class Source:
     ] = None
     format: Annotated[
         str | None,
-        _flag(help="ade20k, ade20k-full, coco-stuff, mhp-v2, cityscapes, voc, coco-panoptic, coco-json, lvis, …"),
+        _flag(
+            help="ade20k, ade20k-full, coco-stuff, mhp-v2, cityscapes, voc, coco-json, lvis, … or package.module:Class."
+        ),
     ] = None
     classes: Annotated[Path | None, _flag(help="A class list or a colour table.")] = None
     ignore: Annotated[
@@ -63,9 +65,11 @@ class Source:
 
     @property
     def options(self) -> ReadOptions:
+        from ltss_data.formats.registry import import_format
+
         classes = str(self.classes) if self.classes else None
         return ReadOptions(
-            self.format and self.format.lower(),
+            self.format and import_format(self.format),
             classes,
             tuple(self.ignore or ()),
             self.palette,
@@ -120,7 +124,9 @@ class Source:
 
     def remember(self, dataset: "Dataset", **links: str | None) -> None:
         """`links` are what the command made from it. A count table is no link."""
-        if is_first_process() and (dataset.format not in ("counts", "table") or links):
+        from ltss_data.datasets.label_datasets import CountTable, ScannedTable
+
+        if is_first_process() and (links or not isinstance(dataset, CountTable | ScannedTable)):
             self.workspace.remember(msgspec.structs.replace(self.chain_with(dataset), **links))
 
     def open_run(self, path: str | Path | None) -> "Run":

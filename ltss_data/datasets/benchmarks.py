@@ -1,18 +1,20 @@
 """The paper's three benchmarks and the built manifests, as `manifests/` ships them."""
 
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from ltss_data.formats.readers import download_table
+from ltss_data.formats.known_readers import download_table
 from ltss_data.stats.measures import Distribution
 from ltss_data.support.config_files import convert, read_toml
 from ltss_data.support.errors import unknown
 
 # The wheel carries the folder inside this package; a checkout has it beside.
-FOLDER = next(filter(Path.is_dir, (parent / "manifests" for parent in Path(__file__).parents)))
+_PACKAGE = Path(str(resources.files("ltss_data")))
+FOLDER = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parent / "manifests"
 
 
 class Benchmark(msgspec.Struct, forbid_unknown_fields=True):

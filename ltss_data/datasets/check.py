@@ -79,12 +79,12 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
                 identities[name] = identify(dataset, split)
     if isinstance(dataset, MaskDataset) and any(finding.kind == "image without mask" for finding in findings):
         paired = _paired_pictures(dataset)  # splits may share a folder
-        findings = [own for own in findings if own.kind != "image without mask" or own.file not in paired]
+        findings = [found for found in findings if found.kind != "image without mask" or found.file not in paired]
     for (split_name, path), *others in copies.values():
-        twins = [(own, twin) for own, twin in others if own != split_name]
+        twins = [(other, twin) for other, twin in others if other != split_name]
         findings += [
-            Finding("identical images in two splits", twin, f"in {own}, and in {split_name} as {path}")
-            for own, twin in twins
+            Finding("identical images in two splits", twin, f"in {other}, and in {split_name} as {path}")
+            for other, twin in twins
         ]
     identical = {finding.file for finding in findings if finding.kind == "identical images in two splits"}
     findings += [finding for finding in _check_copies(identities) if finding.file not in identical]

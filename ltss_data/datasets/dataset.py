@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.formats.layout import Listing
+from ltss_data.formats.core.layout import Listing
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.options import ReadOptions
 from ltss_data.masks.legend import Legend

@@ -4,15 +4,17 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
 from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.extent import folders_of
+from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.figures.overlays import save_labels, void_value
-from ltss_data.formats.layout import JPEG_EXTENSIONS, folder_split
+from ltss_data.formats.core.layout import JPEG_EXTENSIONS, folder_split
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import ORIENTATION, PictureFile, as_image, deep_raster, value_range
 from ltss_data.masks.pillow import open_image
@@ -39,15 +41,15 @@ def _mask2former_lt(dataset: Dataset, split: str, out: Path) -> None:
 
 
 def _mmsegmentation(dataset: Dataset, split: str, out: Path) -> None:
-    """Stems, with the folders below the split's own, as Cityscapes needs."""
+    """Stems, with the folders below the split's own."""
     data = dataset.split(split)
     if data.listing is None:
         return _write_lines(out, data.ids)
     folders = {image_id: Path(mask.path).parent for image_id, mask in data.listing.masks.items()}
     root = Path(os.path.commonpath(set(folders.values())))
-    root = (
-        root.parent if dataset.base.format == "cityscapes" and folder_split(root.parent.name) else root
-    )  # a single city
+    convention = dataset.base.layout.convention if isinstance(dataset.base, MaskDataset) else None
+    if convention and convention.has_subfolders and folder_split(root.parent.name):  # all lie in one of them
+        root = root.parent
     return _write_lines(out, [(folders[key].relative_to(root) / key.rpartition("/")[2]).as_posix() for key in data.ids])
 
 
@@ -91,7 +93,8 @@ def _detectron2(dataset: Dataset, split: str, out: Path) -> None:
     if deep_range := value_range([train.pictures[image_id] for image_id in train.ids]):
         metadata["value_range"] = deep_range
     write_json(out / "metadata.json", metadata)
-    shutil.copyfile(Path(__file__).parent / "templates" / "detectron2_mapper.py", out / "mapper.py")
+    mapper = resources.files("ltss_data.datasets") / "templates" / "detectron2_mapper.py"
+    (out / "mapper.py").write_bytes(mapper.read_bytes())
     (out / "classes.txt").write_text(
         "".join(f"{index}\t{name}\n" for index, name in enumerate(names)), encoding="utf-8"
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.mask_dataset import MaskDataset
-from ltss_data.formats.layout import PICTURE_EXTENSIONS
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS
 from ltss_data.support.errors import InputError
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ltss_data.datasets.dataset import Dataset, Split
-from ltss_data.formats.layout import SPLITS
+from ltss_data.formats.core.layout import SPLITS
 from ltss_data.labels.class_files import read_class_table
 from ltss_data.labels.options import ReadOptions
 from ltss_data.support.errors import InputError, bullets, plural, some
@@ -66,8 +66,8 @@ def make_manifest(
             log.warning(f"The dataset's own {name} split is not in this manifest.")
     base = dataset.base
     origins = {}
-    for name, (own, ids) in drawn.items():
-        origin = dataset.drawn_from[own] if isinstance(dataset, Subset) else own
+    for name, (parent, ids) in drawn.items():
+        origin = dataset.drawn_from[parent] if isinstance(dataset, Subset) else parent
         counts = base.split(origin).counts
         checksums = counts.select(ids).checksums(counts.pixels is not None)
         origins[name] = Origin(origin, len(counts), counts.fingerprint(), checksums.astype(">u4").tobytes().hex())

@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from ltss_data.datasets.dataset import Dataset, Instances, Split
 from ltss_data.datasets.workspace import Workspace
-from ltss_data.formats.layout import JPEG_EXTENSIONS, SPLITS, Layout, Listing
+from ltss_data.formats.core.layout import JPEG_EXTENSIONS, SPLITS, Layout, Listing
 from ltss_data.labels.class_files import find_class_file, read_class_table
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.options import ReadOptions
 from ltss_data.masks.blends import MIN_BLENDS, describe_blends
-from ltss_data.masks.id_encodings import spare_void, stated_encoding
 from ltss_data.masks.legend import STRAY, Legend, build_legend, stands_alone
 from ltss_data.masks.scan import ByProduct, Scan, scan_masks
 from ltss_data.masks.sharing import Sharing
@@ -24,6 +23,7 @@ from ltss_data.support.progress import log
 from ltss_data.support.ragged import offsets_of, row_of_entries
 
 CACHE_VERSION = 2
+_FOUND = "found"  # the encoding of masks whose classes are the values found
 SNAP_ADVICE = (
     "Export the masks again as PNG without smoothing, or pass --snap with --classes to take the nearest class."
 )
@@ -60,8 +60,8 @@ class MaskDataset(Dataset):
             declared = str(found)
         if declared is None:
             encodings = self.layout.encodings
-            if len(encodings) > 1:
-                stated = stated_encoding(self.layout, self.listing(self.split_names[0]).masks.values())
+            if self.layout.convention and len(encodings) > 1:
+                stated = self.layout.convention.stated_encoding(self.listing(self.split_names[0]).masks.values())
                 return {stated: encodings[stated]} if stated else encodings
             return encodings
         table = declared if isinstance(declared, ClassTable) else read_class_table(Path(declared))
@@ -69,55 +69,54 @@ class MaskDataset(Dataset):
 
     def legend(self, split: str) -> Legend:
         """It may hold strays. Other splits are scanned only if this one leaves the encoding open."""
-        alone = self.encodings and self._stands_alone(split)
-        legends = self._legends([split] if alone else self.split_names)
-        if len(legends) > 1:
-            legends = self._legends(self.split_names, among=legends, or_else=legends)
-        if len(legends) == 1:
-            return next(iter(legends.values()))
-        usual = legends.get(self.layout.usual_encoding or "")
-        if usual is None or (255 in usual.values and 255 not in usual.classes.numbers):  # so not as it was downloaded
+        splits = [split] if self.encodings and self._stands_alone(split) else self.split_names
+        legends = self._legends(splits, self.encodings or [_FOUND])
+        fitting = _fitting(legends)
+        if not fitting:
+            return self._closest(splits[0], legends)
+        if len(fitting) > 1:
+            fitting = _fitting(self._legends(self.split_names, fitting)) or fitting
+        if len(fitting) > 1:
+            return self._usual(fitting)
+        return next(iter(fitting.values()))
+
+    def _legends(self, splits: list[str], encodings: Iterable[str]) -> dict[str, Legend]:
+        """How each encoding reads the values of these splits."""
+        codes = np.unique(np.concatenate([self.scan(split).codes for split in splits]))
+        if not len(codes):
+            raise self._unreadable_error(splits[0])
+        options = self._stored_options
+        if not self.encodings:
+            if options.snap:
+                raise InputError(f"{self.path}: --snap needs to know the classes. Pass --classes FILE.")
+            self._refuse_blends(splits)
+        histograms = [self.scan(split).histograms for split in splits]
+        sharing = Sharing(codes, [part.codes for part in histograms], [part.lengths for part in histograms])
+        spare_voids = self.layout.convention.spare_voids if self.layout.convention else {}
+        legends = {}
+        for name in encodings:
+            classes, void = self.encodings.get(name), spare_voids.get(name)
+            try:
+                legends[name] = build_legend(sharing, classes, options, is_fixed=self._is_fixed, spare_void=void)
+            except InputError as error:
+                raise InputError(f"{self.path}: {error}") from error
+        return legends
+
+    def _closest(self, split: str, legends: dict[str, Legend]) -> Legend:
+        """Of legends that all leave strays, the one that leaves them in the fewest masks."""
+        strays = {name: self.strays(split, legend) for name, legend in legends.items()}
+        if len(strays) > 1:
+            self._refuse_mixture(strays)
+        return legends[min(strays, key=lambda name: len(strays[name]))]
+
+    def _usual(self, legends: dict[str, Legend]) -> Legend:
+        """Of legends that all fit, the download's, unless a void of 255 shows that the masks were prepared."""
+        convention = self.layout.convention
+        usual = legends.get(convention.usual_encoding or "") if convention else None
+        if usual is None or (255 in usual.values and 255 not in usual.classes.numbers):
             choices = " or ".join(f"--format {self.format}:{name}" for name in legends)
             raise InputError(f"{self.path}: the masks' values fit {' and '.join(legends)} ids alike. Pass {choices}.")
         return usual
-
-    def _legends(
-        self, splits: list[str], among: Iterable[str] | None = None, or_else: dict[str, Legend] | None = None
-    ) -> dict[str, Legend]:
-        """The legends that fit the values and differ from each other. If none fits, the one that fits best."""
-        codes = np.unique(np.concatenate([self.scan(split).codes for split in splits]))
-        histograms = [self.scan(split).histograms for split in splits]
-        sharing = Sharing(codes, [part.codes for part in histograms], [part.lengths for part in histograms])
-        options = self._stored_options
-        if not len(codes):
-            raise self._unreadable_error(splits[0])
-        if options.snap and not self.encodings:
-            raise InputError(f"{self.path}: --snap needs to know the classes. Pass --classes FILE.")
-        if not self.encodings:
-            self._refuse_blends(splits)
-        try:
-            legends = {
-                name: build_legend(
-                    sharing,
-                    self.encodings.get(name),
-                    options,
-                    is_fixed=self._is_fixed,
-                    spare_void=spare_void(self.format, name),
-                )
-                for name in among or self.encodings or [""]
-            }
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from error
-        fitting = {
-            legend.train_ids.tobytes(): name for name, legend in legends.items() if STRAY not in legend.train_ids
-        }
-        if fitting or or_else:
-            return {name: legends[name] for name in fitting.values()} or or_else or {}
-        strays = {name: self.strays(splits[0], legend) for name, legend in legends.items()}
-        if len(strays) > 1:
-            self._refuse_mixture(strays)
-        best = min(strays, key=lambda name: len(strays[name]))
-        return {best: legends[best]}
 
     @property
     def _stored_options(self) -> ReadOptions:
@@ -223,9 +222,8 @@ class MaskDataset(Dataset):
 
     def _refuse_mixture(self, strays: dict[str, dict[str, list[str]]]) -> None:
         (first, in_first), (second, in_second) = strays.items()
-        only_second, only_first = (
-            sorted(a.keys() - b.keys()) for a, b in ((in_first, in_second), (in_second, in_first))
-        )
+        only_first = sorted(in_second.keys() - in_first.keys())
+        only_second = sorted(in_first.keys() - in_second.keys())
         if only_first and only_second:
             raise InputError(
                 f"{self.path}: {first} and {second} ids are mixed.\n"
@@ -233,3 +231,9 @@ class MaskDataset(Dataset):
                 f"  {only_second[0]} must be {second}: {some(in_first[only_second[0]])}\n"
                 "Keep each kind in a folder of its own, or unpack the download again."
             )
+
+
+def _fitting(legends: dict[str, Legend]) -> dict[str, Legend]:
+    """Those that leave no strays. Of legends that read every value alike, one stays."""
+    distinct = {legend.train_ids.tobytes(): name for name, legend in legends.items() if STRAY not in legend.train_ids}
+    return {name: legends[name] for name in distinct.values()}

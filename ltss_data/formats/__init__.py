@@ -1,1 +1,1 @@
-"""Finding the masks, pictures and classes of a dataset as it lies on disk."""
+"""One file a format, and the registry that chooses among them."""

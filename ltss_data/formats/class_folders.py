@@ -2,22 +2,50 @@
 
 import os
 from collections import defaultdict
+from functools import partial
 
-from ltss_data.formats.label_lists import Labelled
-from ltss_data.formats.layout import MASK_EXTENSIONS, PICTURE_EXTENSIONS, folder_split, split_named, stem_of, words
-from ltss_data.formats.left_out import name_left_out
-from ltss_data.formats.links import two_splits_error
-from ltss_data.formats.looks import spread
-from ltss_data.formats.mask_search import looks_in, masks_beside_pictures
-from ltss_data.formats.names import Names, having
-from ltss_data.formats.places import MASK_WORDS, PICTURE_WORDS, is_illustration
+from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.layout import (
+    MASK_EXTENSIONS,
+    PICTURE_EXTENSIONS,
+    Labelled,
+    Labels,
+    folder_split,
+    split_named,
+    stem_of,
+    words,
+)
+from ltss_data.formats.core.left_out import name_left_out
+from ltss_data.formats.core.links import two_splits_error
+from ltss_data.formats.core.looks import spread
+from ltss_data.formats.core.mask_search import looks_in, masks_beside_pictures
+from ltss_data.formats.core.names import Names, having
+from ltss_data.formats.core.places import MASK_WORDS, PICTURE_WORDS, is_illustration
+from ltss_data.formats.core.target import Target
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import Tree
 
 _ANNOTATION_EXTENSIONS = (".json", ".xml", ".txt", ".npy", ".npz", ".mat", ".geojson")
 
 
-def class_paths(tree: Tree) -> dict[str, tuple[str, str]]:
+class ClassFolders(Format):
+    names = ("class-folders",)
+    strongest = Evidence.STRUCTURE
+
+    def recognise(self, target: Target) -> Claim | None:
+        found = _class_paths(target.tree) if self in target.named else _are_class_folders(target.tree)
+        return Claim(Evidence.STRUCTURE, partial(self._labels, target)) if found else None
+
+    def _labels(self, target: Target) -> Labels:
+        if self not in target.named:
+            annotations = [found for found in target.annotations_besides(self) if found.kind.labels_images]
+            if annotations:
+                raise annotations[0].error(target.path, "If each folder is a class, pass --format class-folders.")
+            _refuse_annotated_pictures(target.tree)
+        return Labels(self.name, _labelled(target.tree, target.also_read))
+
+
+def _class_paths(tree: Tree) -> dict[str, tuple[str, str]]:
     """Each folder's split, and its path from its class's folder on. Empty unless all of train lies in such folders."""
     pictures = having(tree.files, PICTURE_EXTENSIONS)
     if all(map(is_illustration, pictures.get("", ()))):
@@ -44,9 +72,9 @@ def _unwrapped(paths: dict[str, str]) -> dict[str, str]:
     return {folder: path.removeprefix(wrapper) for folder, path in paths.items()}
 
 
-def are_class_folders(tree: Tree) -> bool:
+def _are_class_folders(tree: Tree) -> bool:
     """Whether there are several classes of photos, and no sign of a mask."""
-    paths = class_paths(tree)
+    paths = _class_paths(tree)
     classes = {path.partition("/")[0] for _, path in paths.values()}
     if len(classes) < 2 or any(_is_role(name) for name in classes) or _names_splits(paths, classes):
         return False
@@ -88,7 +116,7 @@ def _has_masks(tree: Tree, pictures: Names) -> bool:
     return False
 
 
-def refuse_annotated_pictures(tree: Tree) -> None:
+def _refuse_annotated_pictures(tree: Tree) -> None:
     """Pictures that each have an annotation of some unknown kind are not labelled by their folders."""
     stems = {stem_of(name) for names in having(tree.files, PICTURE_EXTENSIONS).values() for name in names}
     for folder, names in having(tree.files, _ANNOTATION_EXTENSIONS).items():
@@ -100,9 +128,9 @@ def refuse_annotated_pictures(tree: Tree) -> None:
             )
 
 
-def class_folders(tree: Tree, also_read: set[str]) -> dict[str, Labelled]:
+def _labelled(tree: Tree, also_read: set[str]) -> dict[str, Labelled]:
     """By split. `also_read` has the paths of other files that are in use."""
-    paths = class_paths(tree)
+    paths = _class_paths(tree)
     splits: dict[str, Labelled] = defaultdict(dict)
     image_at = {}
     for folder, names in having({folder: tree.files[folder] for folder in paths}, PICTURE_EXTENSIONS).items():

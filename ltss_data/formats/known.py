@@ -1,13 +1,16 @@
 """The known datasets. Adding one is a table in `tables/` and an entry in KNOWN."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ltss_data.formats import readers
-from ltss_data.formats.globs import Form, reached_by
-from ltss_data.formats.layout import Layout
+from ltss_data.formats import known_readers
+from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.globs import Form, reached_by
+from ltss_data.formats.core.layout import Convention, Layout
+from ltss_data.formats.core.target import Target
 from ltss_data.labels.classes import IGNORE, ClassTable
 from ltss_data.masks.read import MaskFile
 
@@ -20,7 +23,8 @@ class Known:
     raw_ignored: Iterable[int] = ()
     flip_pairs: list[tuple[int, int]] = field(default_factory=list)
     colours: dict[int, int] = field(default_factory=dict)
-    reader: Callable[[str], MaskFile] = MaskFile
+    reader: type[MaskFile] = MaskFile
+    has_subfolders: bool = False
 
 
 def _voc_colour(index: int) -> int:
@@ -46,7 +50,7 @@ def _coco(masks: str, encoding: str | None = None) -> Form:
 
 
 def _mhp(masks: str, pictures: str, stems: str = "[0-9]+", **more: Any) -> Form:
-    return Form(masks, (pictures,), stems=stems, picture_reader=readers.MhpPicture, **more)
+    return Form(masks, (pictures,), stems=stems, picture_reader=known_readers.MhpPicture, **more)
 
 
 KNOWN = {
@@ -68,11 +72,11 @@ KNOWN = {
                 ("images/ADE/{split}/**/*.jpg",),
                 _ADE,
                 _ADE_STEMS,
-                picture_reader=readers.AdeFullPicture,
+                picture_reader=known_readers.AdeFullPicture,
             ),
         ),
         encodings=("prepared",),  # its reader prepares the download's masks
-        reader=readers.AdeFullMask,
+        reader=known_readers.AdeFullMask,
     ),
     "coco-stuff": Known(
         (
@@ -89,8 +93,8 @@ KNOWN = {
             _mhp(
                 "{split}/parsing_annos/*.png",
                 "{split}/images/*.jpg",
-                stems=readers.PERSON_STEM,
-                gather=readers.gather_people,
+                stems=known_readers.PERSON_STEM,
+                gather=known_readers.gather_people,
             ),
             _mhp("{split}_seg/*.png", "{split}_img/*.jpg", root_name="mhp"),
             _mhp(
@@ -103,7 +107,7 @@ KNOWN = {
         ),
         encodings=("raw",),
         flip_pairs=[(left, left + 1) for left in (5, 7, 22, 24, 26, 28, 30, 32)],
-        reader=readers.FirstChannelMask,
+        reader=known_readers.FirstChannelMask,
     ),
     "cityscapes": Known(
         (
@@ -111,6 +115,7 @@ KNOWN = {
             Form("gtFine/{split}/**/*_gtFine_labelTrainIds.png", _CITY_PICTURES, encoding="prepared"),
         ),
         raw_ignored=range(34),
+        has_subfolders=True,
     ),
     "voc": Known(
         (VOC_FORM,),
@@ -120,37 +125,57 @@ KNOWN = {
 }
 
 
-def raw_table(name: str) -> ClassTable:
-    table = readers.download_table(name)
-    return ClassTable(table.names, dict.fromkeys(KNOWN[name].raw_ignored, IGNORE) | table.numbers)
+class KnownDataset(Format):
+    """One entry of KNOWN. Its name may end in ":raw" or ":prepared"."""
 
+    strongest = Evidence.DOWNLOAD
 
-def encodings_of(format: str) -> dict[str, ClassTable]:
-    """`format` may end in ":raw" or ":prepared"."""
-    name, _, only = format.partition(":")
-    known, table = KNOWN[name], readers.download_table(name)
-    numbers = {
-        "raw": dict.fromkeys(known.raw_ignored, IGNORE) | table.numbers,
-        "prepared": ClassTable.numbered(table.names).numbers,
-    }
-    chosen = [only] if only in known.encodings else known.encodings
-    return {own: ClassTable(table.names, numbers[own], known.colours, known.flip_pairs) for own in chosen}
+    def __init__(self, name: str) -> None:
+        self.names, self.known = (name, f"{name}:raw", f"{name}:prepared"), KNOWN[name]
 
+    def recognise(self, target: Target) -> Claim | None:
+        for folder in target.unwrapped:
+            if layout := self._layout(target, folder):
+                return Claim(Evidence.DOWNLOAD, partial(target.audited, layout, target.path))
+        for above in target.path.parents[:5] if target.is_folder else ():
+            if layout := self._layout(target, above, within=target.path):
+                return Claim(Evidence.SURROUNDINGS, partial(target.audited, layout, target.path))
+        return None
 
-def known_layout(root: Path, format: str | None = None, within: Path | None = None) -> Layout | None:
-    """The layout of the named dataset, or of any that the names of the folders and files prove.
+    def convention(self, name: str) -> Convention:
+        known, table, only = self.known, known_readers.download_table(self.name), name.partition(":")[2]
+        numbers = {
+            "raw": dict.fromkeys(known.raw_ignored, IGNORE) | table.numbers,
+            "prepared": ClassTable.numbered(table.names).numbers,
+        }
+        encodings = {
+            encoding: ClassTable(table.names, numbers[encoding], known.colours, known.flip_pairs)
+            for encoding in ([only] if only in known.encodings else known.encodings)
+        }
+        # Many tools store void as the id after the last class. Where raw ids end at that id too, it marks a mix-up.
+        has_spare_id = "raw" in known.encodings and max(table.numbers) > len(table)
+        return Convention(
+            self.name,
+            encodings,
+            ClassTable(table.names, numbers["raw"]),
+            known.reader,
+            known.usual_encoding,
+            spare_voids={"prepared": len(table)} if has_spare_id else {},
+            has_subfolders=known.has_subfolders,
+        )
 
-    With `within`, only the masks in that folder count.
-    """
-    named, _, encoding = (format or "").partition(":")
-    for name in [named] if named else KNOWN:
-        known = KNOWN[name]
-        for form in sorted(known.forms, key=lambda form: bool(encoding) and form.encoding not in (None, encoding)):
-            if splits := form.find_splits(root, known.reader, needs_proof=not named, within=within):
-                usual = form.encoding or known.usual_encoding
+    def _layout(self, target: Target, root: Path, within: Path | None = None) -> Layout | None:
+        """Unless it is named, the names of the files must prove it. With `within`, only that folder's masks count."""
+        name, is_named = target.format or self.name, self in target.named
+        forms = self.known.forms
+        if encoding := name.partition(":")[2]:
+            forms = tuple(sorted(forms, key=lambda form: form.encoding not in (None, encoding)))
+        for form in forms:
+            if splits := form.find_splits(root, self.known.reader, needs_proof=not is_named, within=within):
+                convention = replace(self.convention(name), folder_encoding=form.encoding)
+                class_folders = [] if is_named else [root]
                 reads = reached_by(root, form.besides_masks())
-                folders = [] if named else [root]
                 return Layout(
-                    name, splits, encodings_of(format or name), usual, folders, download=raw_table(name), reads=reads
+                    self.name, splits, convention.encodings, class_folders, convention=convention, reads=reads
                 )
-    return None
+        return None

@@ -1,42 +1,58 @@
 """Pascal VOC's variants: the augmented training set, and other datasets that are exported in its layout."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from ltss_data.formats.globs import Form, find_files, reached_by
-from ltss_data.formats.known import VOC_FORM, encodings_of
-from ltss_data.formats.layers import refuse_layers
-from ltss_data.formats.layout import Layout, Listing, folder_split, split_named, words
-from ltss_data.formats.places import place_of
-from ltss_data.formats.unsupported import several_exports_error
+from ltss_data.formats.core.annotations import several_exports_error
+from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.globs import Form, find_files, matches, reached_by
+from ltss_data.formats.core.layers import refuse_layers
+from ltss_data.formats.core.layout import Layout, Listing, folder_split, words
+from ltss_data.formats.core.target import Target
+from ltss_data.formats.known import VOC_FORM, KnownDataset
 from ltss_data.support.errors import InputError
-from ltss_data.support.tree import Tree
 
+_EXPORT_FORM = Form("SegmentationClass/**/*.*", ("JPEGImages/**/*.*",), {"train": ""})
 _SBD_FORM = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""})
 
 
-def voc_like_layout(root: Path) -> Layout | None:
-    if not (root / "SegmentationClass").is_dir():
+class VocExport(Format):
+    """Any dataset in VOC's layout, such as CVAT's segmentation masks."""
+
+    names = ("folders",)
+    strongest = Evidence.LAYOUT
+
+    def recognise(self, target: Target) -> Claim | None:
+        for root in target.unwrapped:
+            if any(matches(root, _EXPORT_FORM.masks)):
+                return Claim(Evidence.LAYOUT, partial(_export_layout, target, root))
         return None
-    form = Form("SegmentationClass/**/*.*", ("JPEGImages/**/*.*",), {"train": ""})
+
+
+class VocAugmented(Format):
+    """It has to be named, as its folder also holds plain VOC."""
+
+    names = ("voc-aug",)
+    strongest = Evidence.DOWNLOAD
+
+    def recognise(self, target: Target) -> Claim | None:
+        for root in target.unwrapped if self in target.named else ():
+            if layout := _augmented_layout(root):
+                return Claim(Evidence.DOWNLOAD, partial(target.audited, layout, target.path))
+        return None
+
+
+def _export_layout(target: Target, root: Path) -> Layout:
+    form = _EXPORT_FORM
     if other := next(root.glob("*/SegmentationClass"), None):
         raise several_exports_error(root, other)
     if any(root.glob("SegmentationClass/*/")):
         refuse_layers(root, find_files(root, form.masks), find_files(root, form.pictures[0]))
     if lists := _split_lists(root):
         form = replace(form, splits=lists, lists=VOC_FORM.lists)
-    splits = form.find_splits(root)
     reads = reached_by(root, form.besides_masks())
-    return Layout("folders", splits, class_folders=[root], reads=reads) if splits else None
-
-
-def refuse_unread_lists(tree: Tree) -> None:
-    """Exports in VOC's layout, side by side, would pass for plain folders and lose their splits."""
-    for folder, names in tree.files.items():
-        if folder.endswith("ImageSets/Segmentation/") and not place_of(folder).split:
-            export = tree.root / folder.removesuffix("ImageSets/Segmentation/")
-            if (export / "SegmentationClass").is_dir() and any(map(split_named, names)):
-                raise several_exports_error(tree.root, export)
+    return target.audited(Layout("folders", form.find_splits(root), class_folders=[root], reads=reads), target.path)
 
 
 def _split_lists(root: Path) -> dict[str, str]:
@@ -57,7 +73,7 @@ def _split_lists(root: Path) -> dict[str, str]:
     return lists
 
 
-def voc_augmented_layout(root: Path) -> Layout | None:
+def _augmented_layout(root: Path) -> Layout | None:
     """VOC's train and all of SBD, less VOC's val, which SBD overlaps. VOC's own mask wins where both have one."""
     voc, sbd = VOC_FORM.find_splits(root), _SBD_FORM.find_splits(root)
     if len(voc) < 2 or not sbd:
@@ -70,4 +86,6 @@ def voc_augmented_layout(root: Path) -> Layout | None:
         return _SBD_FORM.listing_of(root, "", kept, [], is_part=True)
 
     reads = reached_by(root, VOC_FORM.besides_masks())
-    return Layout("voc-aug", {"train": train, "val": voc["val"]}, encodings_of("voc"), reads=reads)
+    return Layout(
+        "voc-aug", {"train": train, "val": voc["val"]}, KnownDataset("voc").convention("voc").encodings, reads=reads
+    )

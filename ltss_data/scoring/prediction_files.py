@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 
 from ltss_data.datasets.dataset import Split
-from ltss_data.formats.coco_masks import VOID, PaintedMask
-from ltss_data.formats.layout import MASK_EXTENSIONS, stem_of
+from ltss_data.formats.coco.masks import VOID, PaintedMask
+from ltss_data.formats.core.layout import MASK_EXTENSIONS, stem_of
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, bullets, plural, some
 from ltss_data.support.files import read_text

@@ -10,7 +10,7 @@ from ltss_data.datasets.benchmarks import Benchmark, load_benchmark
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.manifest import Manifest, make_manifest
 from ltss_data.datasets.opening import DatasetLike, as_dataset
-from ltss_data.formats.id_lists import read_id_list
+from ltss_data.formats.core.id_lists import read_id_list
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.stats.measures import Distribution, Level, frequency_groups, gini, group_names
 from ltss_data.subsets.control import random_subset

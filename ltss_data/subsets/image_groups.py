@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ltss_data.datasets.dataset import Split
-from ltss_data.formats.id_lists import ID_HEADINGS, SPLIT_HEADINGS, find_id
+from ltss_data.formats.core.id_lists import ID_HEADINGS, SPLIT_HEADINGS, find_id
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.table import Schema, find_table
 from ltss_data.support.text import folded, plain_number, read_lines

@@ -60,8 +60,12 @@ def loaded_plugin(name: str, base: type[T]) -> type[T]:
     for cls in reversed(classes):
         if name_of(cls, {}) == name:
             return cls
+    raise not_loaded(name)
+
+
+def not_loaded(name: str) -> InputError:
     module = name.partition(":")[0]
-    raise InputError(
+    return InputError(
         f"{name} is not part of ltss, and a stored file never makes it import code. "
         f"If you trust it, pass --plugin {module}, or import {module} in Python."
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ltss_data.formats.layout import PICTURE_EXTENSIONS
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS
 from ltss_data.support.errors import InputError
 from ltss_data.support.text import Line, heading, line_error
 

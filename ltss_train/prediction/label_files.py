@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ltss_data.figures.overlays import overlay_with_legend, save_labels
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, stem_of
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, Files, stem_of
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
 from ltss_data.support.errors import InputError, bullets, plural

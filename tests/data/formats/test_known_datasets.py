@@ -9,8 +9,8 @@ from pycocotools.coco import COCO
 from helpers import SHARED, TINY_FLAGS, invoke, ltss, needs_shared, photo, refusal, save, stripes
 from layouts import LAYOUTS, THINGS, ade_colour, coco_file
 from ltss_data import ReadOptions, open_dataset
-from ltss_data.formats.coco_masks import _expand
-from ltss_data.formats.readers import download_table
+from ltss_data.formats.coco.masks import _expand
+from ltss_data.formats.known_readers import download_table
 
 
 @pytest.mark.parametrize("name", LAYOUTS)

@@ -10,7 +10,7 @@ import pytest
 from helpers import SHARED, invoke, ltss, needs_shared, photo, refusal, save, stripes, write
 from layouts import LAYOUTS, SHAPES, THINGS, coco_file
 from ltss_data import open_dataset
-from ltss_data.formats.layout import folder_split
+from ltss_data.formats.core.layout import folder_split
 from ltss_data.support.tree import walk
 
 YOLO = "0 0.1 0.1 0.9 0.1 0.5 0.9\n"

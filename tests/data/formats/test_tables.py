@@ -3,7 +3,7 @@ import pytest
 from helpers import counts_of, refusal, save, stripes, write
 from ltss_data import InputError, open_dataset
 from ltss_data.datasets.dataset import Split
-from ltss_data.formats.id_lists import read_id_list
+from ltss_data.formats.core.id_lists import read_id_list
 from ltss_data.labels.classes import ClassTable
 from ltss_data.subsets.image_groups import group_keys
 from ltss_data.support.config_files import read_toml

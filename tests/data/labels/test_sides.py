@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import TINY, TINY_FLAGS, ltss, photo, quick_run, refusal, save, stripes, text_of, write
-from ltss_data.formats.readers import download_table
+from ltss_data.formats.known_readers import download_table
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.sides import find_sides
 from ltss_train import plan

@@ -139,7 +139,7 @@ def test_benchmarks_at_their_real_size(name, published, images):
 
 @pytest.mark.parametrize("name", ["coco-stuff-lt", "mhp-v2-lt"])
 def test_benchmarks_from_raw_masks(name):
-    from ltss_data.formats.readers import download_table
+    from ltss_data.formats.known_readers import download_table
 
     definition = load_benchmark(name)
     counts, raw = (

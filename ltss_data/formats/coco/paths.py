@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, split_named, words
-from ltss_data.formats.places import MASK_WORDS, PICTURE_WORDS
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, words
+from ltss_data.formats.core.places import MASK_WORDS, PICTURE_WORDS
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import walk
 

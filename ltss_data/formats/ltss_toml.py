@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ltss_data.formats import coco
-from ltss_data.formats.config import Config
-from ltss_data.formats.globs import Form, reached_by
-from ltss_data.formats.layout import MASK_EXTENSIONS, SPLITS, Layout, Listing, folder_split, split_named
-from ltss_data.formats.names import MASK_SUFFIXES, having, shared_suffix
+from ltss_data.formats.core.config import Config
+from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.globs import Form, reached_by
+from ltss_data.formats.core.layout import MASK_EXTENSIONS, SPLITS, Layout, Listing, folder_split, split_named
+from ltss_data.formats.core.names import MASK_SUFFIXES, having, shared_suffix
+from ltss_data.formats.core.target import Target
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, some, unknown
 from ltss_data.support.tree import walk
@@ -20,10 +21,25 @@ from ltss_data.support.tree import walk
 _HINT = "A relative path starts at this file's folder."
 
 
-def stated_layout(toml: Path, config: Config, format: str | None, reader: Callable[[str], MaskFile]) -> Layout:
-    forms = _forms(toml, config)
-    if any(form.masks.lower().endswith(".json") for form in forms.values()):
-        return _coco_layout(toml, forms, config, format if format in coco.FORMATS else None)
+class StatedPaths(Format):
+    def recognise(self, target: Target) -> Claim | None:
+        return Claim(Evidence.STATED, partial(_layout, target)) if target.config.masks else None
+
+
+def _layout(target: Target) -> Layout:
+    forms = _forms(target.toml, target.config)
+    patterns = [form.masks.lower() for form in forms.values()]
+    readers = [format for format in target.formats if any(text.endswith(format.extensions) for text in patterns)]
+    readers = [format for format in readers if format in target.named] or readers
+    if len(readers) > 1:
+        names = " or ".join(sorted(format.name for format in readers))
+        raise InputError(f"{target.toml}: the files under `masks` could be {names}. State which, as `format`.")
+    return _annotated_layout(target, forms, readers[0]) if readers else _mask_layout(target, forms)
+
+
+def _mask_layout(target: Target, forms: dict[str, Form]) -> Layout:
+    toml, config = target.toml, target.config
+    reader = target.convention.reader if target.convention else MaskFile
     splits: dict[str, Callable[[], Listing]] = {}
     for split, form in forms.items():
         splits |= form.find_splits(toml.parent, reader)
@@ -33,7 +49,8 @@ def stated_layout(toml: Path, config: Config, format: str | None, reader: Callab
     if not splits:
         raise InputError(f'{toml}: no image file matches masks = "{config.masks}". {_HINT}')
     reads = reached_by(toml.parent, [pattern for form in forms.values() for pattern in form.besides_masks()])
-    return Layout("ltss.toml", splits, class_folders=[toml.parent], reads=reads)
+    layout = Layout("ltss.toml", splits, class_folders=[toml.parent], reads=reads).following(target.convention)
+    return target.audited(layout, None if target.given == toml else target.path)
 
 
 def _forms(toml: Path, config: Config) -> dict[str, Form]:
@@ -133,7 +150,9 @@ def _as_mask_glob(toml: Path, pattern: str) -> str:
     return f"{pattern}/**/*{shared_suffix(names, MASK_SUFFIXES)}.{extensions.pop() if len(extensions) == 1 else '*'}"
 
 
-def _coco_layout(toml: Path, forms: dict[str, Form], config: Config, format: str | None) -> Layout:
+def _annotated_layout(target: Target, forms: dict[str, Form], format: Format) -> Layout:
+    """Of files that each describe a whole split."""
+    toml, config = target.toml, target.config
     documents = {}
     for split, form in forms.items():
         if paths := [Path(os.path.abspath(path)) for path in _paths(toml, form.masks)]:
@@ -145,7 +164,7 @@ def _coco_layout(toml: Path, forms: dict[str, Form], config: Config, format: str
 
     def read(paths: list[Path]) -> Layout:
         folder = Path(os.path.commonpath([path.parent for path in paths]))
-        return coco.coco_layout(toml.parent if folder.is_relative_to(toml.parent) else folder, paths, format)
+        return format.read_files(target, toml.parent if folder.is_relative_to(toml.parent) else folder, paths)
 
     every = sorted({path for paths in documents.values() for path in paths})
     is_named_as_stated = all(split_named(path.name) == split for split in documents for path in documents[split])
@@ -172,7 +191,7 @@ def _joined(toml: Path, layouts: dict[str, Layout]) -> Layout:
 
 
 def _restated(toml: Path, form: Form, read_listing: Callable[[], Listing]) -> Listing:
-    """A JSON file's listing, with the pictures and the list that the ltss.toml states."""
+    """An annotation file's listing, with the pictures and the list that the ltss.toml states."""
     listing = read_listing()
     stated = form.listing_of(toml.parent, "", listing.masks, [], is_part=bool(form.lists))
     return replace(listing, masks=stated.masks, pictures=stated.pictures if form.pictures else listing.pictures)

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltss_data.formats.layout import Files
+from ltss_data.formats.core.layout import Files
 from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask
 from ltss_data.masks.pictures import PictureFile
@@ -25,7 +26,7 @@ ADE_SHORT_SIDE = 512
 @cache
 def download_table(name: str) -> ClassTable:
     """A known dataset's classes, by the values in its download."""
-    lines = (Path(__file__).parent / "tables" / f"{name}.txt").read_text(encoding="utf-8").splitlines()[1:]
+    lines = (resources.files("ltss_data.formats") / "tables" / f"{name}.txt").read_text("utf-8").splitlines()[1:]
     rows = [line.split(" ", 1) for line in lines]
     return ClassTable([row[1] for row in rows], {int(row[0]): train_id for train_id, row in enumerate(rows)})
 

@@ -1,6 +1,5 @@
-"""COCO JSON: instances, stuff, panoptic and LVIS files, and the exports of CVAT, Label Studio and Roboflow."""
+"""The classes, splits and masks of COCO files."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -8,40 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ltss_data.formats.coco_documents import Category, Document, key_of
-from ltss_data.formats.coco_masks import VOID, PaintedMask, PanopticMask
-from ltss_data.formats.coco_pictures import Entry, Pictures
-from ltss_data.formats.coco_shapes import Rle, are_fractions, readable_shapes
-from ltss_data.formats.layout import SPLITS, Layout, Listing, image_ids, split_named, stem_of
+from ltss_data.formats.coco.documents import Category, Document, key_of
+from ltss_data.formats.coco.masks import VOID, PaintedMask, PanopticMask
+from ltss_data.formats.coco.pictures import Entry, Pictures
+from ltss_data.formats.coco.shapes import Rle, are_fractions, readable_shapes
+from ltss_data.formats.core.layout import SPLITS, Layout, Listing, image_ids, split_named, stem_of
 from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 
-FORMATS = ("coco-json", "coco-panoptic", "lvis")
-MAX_FILES = 50  # more JSON files than this are mostly one per image, so only their starts are searched
 PAINTING_VERSION = 2  # a change to how shapes are painted must outdate the cached counts
-_OTHER_TASKS = ("captions", "person_keypoints", "image_info", "lvis_v1_image_info")
-_TOP_KEY = re.compile(rb'"(info|licenses|images|annotations|categories)"')
 
 Values = dict[Path, dict[str, int]]  # for each file, its category ids as train ids
-
-
-def find_coco_files(root: Path, tree: dict[str, list[str]]) -> list[Path]:
-    paths = [root / folder / name for folder, names in tree.items() for name in names if name.lower().endswith(".json")]
-    if len(paths) > MAX_FILES:
-        paths = [path for path in paths if _TOP_KEY.search(_ascii(path, 4096))]
-    return [path for path in paths if not path.name.startswith(_OTHER_TASKS) and _has_annotations(_ascii(path))]
-
-
-def _has_annotations(text: bytes) -> bool:
-    return b'"annotations"' in text and (b'"categories"' in text or (b'"category_id"' in text and b'"images"' in text))
-
-
-def _ascii(path: Path, limit: int = -1) -> bytes:
-    """Without zero bytes, so that a file in UTF-16 is found too, and then refused by name."""
-    with path.open("rb") as file:
-        return file.read(limit).replace(b"\0", b"")
 
 
 def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from ltss_data.formats.layout import Listing
+from ltss_data.formats.core.layout import Listing
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.support.errors import InputError
 

@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ltss_data.formats.id_lists import SPLIT_HEADINGS
+from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.id_lists import SPLIT_HEADINGS
+from ltss_data.formats.core.target import Target
 from ltss_data.labels.class_columns import NAME_HEADINGS
 from ltss_data.stats.measures import Distribution, Level
+from ltss_data.support.errors import InputError
 from ltss_data.support.table import FILE_NAME, Column, Schema, Table, find_table
 from ltss_data.support.text import Line
 from ltss_data.support.totals import is_total, summary_rows
@@ -32,7 +36,21 @@ _SCHEMA = Schema(
 _GROUPED = r"[1-9][0-9]{0,2}([.,])[0-9]{3}"  # 1,234 or 1.234: a thousand and more, or a little over one
 
 
-def find_count_table(path: Path, lines: list[Line]) -> Table | None:
+class Counts(Format):
+    names = ("counts",)
+    strongest = Evidence.STRUCTURE
+
+    def recognise(self, target: Target) -> Claim | None:
+        if target.is_folder:
+            return None
+        if table := _find_count_table(target.path, target.lines):
+            return Claim(Evidence.STRUCTURE, partial(_read_count_table, table))
+        if self in target.named:
+            raise InputError(f"{target.path}: no header names a column of counts. Add the header 'name,count'.")
+        return None
+
+
+def _find_count_table(path: Path, lines: list[Line]) -> Table | None:
     """None for a table that names images, whatever else it has."""
     table = find_table(path, lines, _SCHEMA)
     if table is None or "file" in table.roles or any(map(FILE_NAME.fullmatch, table.rows[0][1])):
@@ -40,7 +58,7 @@ def find_count_table(path: Path, lines: list[Line]) -> Table | None:
     return table
 
 
-def read_count_table(table: Table) -> Distribution:
+def _read_count_table(table: Table) -> Distribution:
     """A table with a single count per class fills the image level."""
     names = _names(table)
     counts = {role: _numbers(table, column, names) for role in _COUNTS if (column := table.column(role))}

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 
-from ltss_data.formats.layout import Files, stem_of
-from ltss_data.formats.looks import are_binary_layers, spread
-from ltss_data.formats.places import MASK_WORDS, PICTURE_WORDS
+from ltss_data.formats.core.layout import Files, stem_of
+from ltss_data.formats.core.looks import are_binary_layers, spread
+from ltss_data.formats.core.places import MASK_WORDS, PICTURE_WORDS
 from ltss_data.support.errors import InputError, some
 
 _KINDS = "class|classes|inst|instances?|objects?|colou?r|vis|overlay|preview|depth|panoptic|(label|instance)(train)?ids"

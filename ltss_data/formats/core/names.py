@@ -1,6 +1,6 @@
 """Choosing among file names by how they end. A folder may hold millions."""
 
-from ltss_data.formats.layout import stem_of
+from ltss_data.formats.core.layout import stem_of
 
 Names = dict[str, list[str]]  # file names by folder
 MASK_SUFFIXES = ("l", "m", "mask", "masks", "label", "labels", "gt", "seg", "segmentation", "ann", "annotation", "lab")

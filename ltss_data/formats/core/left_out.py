@@ -9,8 +9,8 @@ from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-from ltss_data.formats.layout import SPLITS, Layout, Listing
-from ltss_data.formats.links import without_repeats
+from ltss_data.formats.core.layout import SPLITS, Layout, Listing
+from ltss_data.formats.core.links import without_repeats
 from ltss_data.support.errors import InputError, some
 from ltss_data.support.progress import log
 from ltss_data.support.tree import Tree, explore, folders_along

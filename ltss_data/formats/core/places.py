@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ltss_data.formats.layout import folder_split, words
+from ltss_data.formats.core.layout import folder_split, words
 from ltss_data.support.tree import Tree, explore
 
 MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "anns", "annos", "gt"}

@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ltss_data.formats.coco_documents import Annotation
-from ltss_data.formats.coco_paths import match_pictures, picture_paths
-from ltss_data.formats.coco_shapes import Rle, Size, fit, readable_shapes
+from ltss_data.formats.coco.documents import Annotation
+from ltss_data.formats.coco.paths import match_pictures, picture_paths
+from ltss_data.formats.coco.shapes import Rle, Size, fit, readable_shapes
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import ORIENTATION, PictureFile
 

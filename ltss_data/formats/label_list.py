@@ -7,13 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from ltss_data.formats.id_lists import ID_HEADINGS, SPLIT_HEADINGS
-from ltss_data.formats.label_cells import label_key, labels_by_cell
-from ltss_data.formats.layout import folder_split, image_ids, split_named, stem_of
-from ltss_data.labels.classes import IGNORE, ClassTable, parse_number
-from ltss_data.stats.counts import ClassCounts
+from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.id_lists import ID_HEADINGS, SPLIT_HEADINGS
+from ltss_data.formats.core.label_cells import labels_by_cell
+from ltss_data.formats.core.layout import Labelled, Labels, folder_split, split_named
+from ltss_data.formats.core.target import Target
+from ltss_data.labels.classes import parse_number
 from ltss_data.support.errors import InputError
 from ltss_data.support.table import (
     DOCUMENT_EXTENSIONS,
@@ -29,7 +28,6 @@ from ltss_data.support.table import (
 from ltss_data.support.text import Line, heading, line_error
 from ltss_data.support.totals import is_total
 
-Labelled = dict[str, list[str]]  # an image's path or id → its labels
 _LABEL = "(labels?|class|classes|category|categories|tags|target)"
 _SCHEMA = Schema(
     {
@@ -54,7 +52,19 @@ class Entry(NamedTuple):
     split: str
 
 
-def read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, Labelled]:
+class LabelList(Format):
+    names = ("label-list",)
+    strongest = Evidence.TRACE
+
+    def recognise(self, target: Target) -> Claim | None:
+        """A list has no mark of its own, so reading it refuses whatever else the file could be."""
+        if target.is_folder:
+            return None
+        trusted = self in target.named or target.convention is not None
+        return Claim(Evidence.TRACE, lambda: Labels(self.name, _read_label_list(target.path, target.lines, trusted)))
+
+
+def _read_label_list(path: Path, lines: list[Line], trusted: bool) -> dict[str, Labelled]:
     """By split. `trusted` says that the user named the format, so the file need not prove what it is."""
     table = find_table(path, lines, _SCHEMA)
     if lines[0][1].lstrip().startswith(("{", "<")) or (not table and path.suffix.lower() in DOCUMENT_EXTENSIONS):
@@ -220,33 +230,3 @@ def _may_be_counts(labelled: Labelled) -> bool:
     numbers = {int(labels[0]) for labels in labelled.values()}
     wordy = 2 * sum(not re.search(r"[0-9]", image) for image in labelled) > len(labelled)
     return 2 * len(numbers) > len(labelled) or (wordy and max(numbers) > 2 * len(numbers))
-
-
-def found_classes(labelled: list[Labelled]) -> ClassTable:
-    labels = {label for split in labelled for labels in split.values() for label in labels}
-    numbers = {label: parse_number(label) for label in labels}
-    if None in numbers.values():
-        return ClassTable(sorted(labels))
-    ordered = sorted({number for number in numbers.values() if number is not None})
-    return ClassTable(list(map(str, ordered)), {number: train_id for train_id, number in enumerate(ordered)})
-
-
-def count_labels(path: Path, labelled: Labelled, classes: ClassTable, all_names: list[str]) -> ClassCounts:
-    """A label is a class's number or name. `all_names` includes the classes that are ignored."""
-    by_name = dict.fromkeys(all_names, IGNORE) | {name: train_id for train_id, name in enumerate(classes.names)}
-    by_name = {label_key(name): train_id for name, train_id in by_name.items()} | by_name
-    train_ids = {}
-    for label in {label for labels in labelled.values() for label in labels}:
-        named = by_name.get(label, by_name.get(label_key(label)))
-        train_ids[label] = classes.numbers.get(parse_number(label), named)  # type: ignore[arg-type]
-        if train_ids[label] is None:
-            image = next(image for image, labels in labelled.items() if label in labels)
-            raise InputError(
-                f"{path}: the label '{label}' of {image} is not in the class table. Add it, or pass --ignore {label}."
-            )
-    folders = [image[: image.rfind("/") + 1] for image in labelled]
-    stems = [stem_of(image[len(folder) :]) for image, folder in zip(labelled, folders)]
-    by_id = dict(sorted(zip(image_ids(folders, stems, list(labelled)), labelled.values())))
-    rows = np.repeat(np.arange(len(by_id)), [len(labels) for labels in by_id.values()])
-    entries = np.array([train_ids[label] for labels in by_id.values() for label in labels], int)
-    return ClassCounts.from_entries(list(by_id), classes.names, rows[entries >= 0], entries[entries >= 0])

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, split_named, stem_of
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, stem_of
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.table import SAMPLE, Schema, Table, find_table
 from ltss_data.support.text import read_lines

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from ltss_data.formats.coco_documents import Annotation
+from ltss_data.formats.coco.documents import Annotation
 from ltss_data.masks.mask import UnreadableError
 
 MAX_OUTLINE = 20_000_000  # pixels along one polygon; the rasteriser's memory grows with it

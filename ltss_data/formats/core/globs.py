@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ltss_data.formats.id_lists import read_id_list
-from ltss_data.formats.layout import PICTURE_EXTENSIONS, Files, Listing, stem_of
+from ltss_data.formats.core.id_lists import read_id_list
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, Files, Listing, stem_of
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.tree import explore
@@ -94,7 +94,7 @@ class Form:
     root_name: str = ""  # what the folder's name must hold, where the layout and the stems prove nothing
     lists: str | None = None  # a file of each split's ids, where the splits share a folder
     skip_suffix: str | None = None
-    encoding: str | None = None  # the usual one for this form
+    encoding: str | None = None  # the one that this form's names state
     picture_reader: Callable[[str], PictureFile] = PictureFile
     gather: Callable[[Files], dict[str, MaskFile]] | None = None  # for masks that are several files each
 

@@ -1,9 +1,9 @@
 """Which files of a folder are its masks."""
 
-from ltss_data.formats.layout import JPEG_EXTENSIONS, MASK_EXTENSIONS, stem_of
-from ltss_data.formats.looks import Look, look_of, spread
-from ltss_data.formats.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, having, shared_suffix
-from ltss_data.formats.places import is_illustration, place_of
+from ltss_data.formats.core.layout import JPEG_EXTENSIONS, MASK_EXTENSIONS, stem_of
+from ltss_data.formats.core.looks import Look, look_of, spread
+from ltss_data.formats.core.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, having, shared_suffix
+from ltss_data.formats.core.places import is_illustration, place_of
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import Tree
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ltss_data.formats.layout import Layout
+from ltss_data.formats.core.layout import Layout
 from ltss_data.labels.class_files import VOID_NAMES, Row, build_table, find_class_file, read_class_table
 from ltss_data.labels.classes import IGNORE, ClassTable, parse_colour, parse_number
 from ltss_data.support.config_files import convert, read_toml
@@ -90,9 +90,9 @@ def stated_classes(path: Path, config: Config, layout: Layout) -> ClassTable | N
             raise InputError(f"{path}: [remap] has the value {number} twice. Keep one.")
         remap[number] = IGNORE if target == "ignore" else train_id(target)
     # With values beyond the table's, the masks follow another numbering, and a class's own number may mean anything.
-    renumbered = {own for number, own in remap.items() if number not in table.numbers and own != IGNORE}
+    renumbered = any(number not in table.numbers and label != IGNORE for number, label in remap.items())
     numbers = {
-        number: own for number, own in table.numbers.items() if not renumbered or own not in remap.values()
+        number: label for number, label in table.numbers.items() if not renumbered or label not in remap.values()
     } | remap
     if isinstance(config.classes, str):
         by_name = {colour: train_id(name) for colour, name in name_of.items()}

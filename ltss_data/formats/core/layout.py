@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -24,6 +24,12 @@ _SPLIT_WORD = re.compile(rf"(?:{_SPLIT_NAMES})[0-9]*")
 _SPLIT_FILLERS = ("set", "sets", "split", "data", "dataset", "dir", "folder")
 _JOINED_WORDS = "|".join([*_SPLIT_FILLERS, "images?", "imgs?", "masks?", "labels?", "gt"])
 _JOINED_SPLIT = re.compile(rf"(?<![a-z])({_SPLIT_NAMES})(?=(?:{_JOINED_WORDS})(?![a-z]))")  # as in "trainingset"
+_ENCODING_ENDINGS = {
+    "prepared": re.compile(r"train_?ids?\.[a-z]+$", re.IGNORECASE),
+    "raw": re.compile(r"label_?ids?\.[a-z]+$", re.IGNORECASE),
+}
+
+Labelled = dict[str, list[str]]  # an image's path or id → its labels
 
 
 @dataclass(frozen=True)
@@ -36,18 +42,55 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Convention:
+    """A published dataset's classes and decoding, which hold wherever its masks lie."""
+
+    format: str
+    encodings: dict[str, ClassTable]  # "raw" has the download's values, and "prepared" has train ids
+    download: ClassTable  # by the values in the download
+    reader: type[MaskFile] = MaskFile
+    usual_encoding: str | None = None  # taken when the values fit both; None: ask
+    folder_encoding: str | None = None  # the one that the name of the masks' folder states
+    spare_voids: dict[str, int] = field(default_factory=dict)  # by encoding, a further value that means void
+    has_subfolders: bool = False  # below each split's folder, which other tools take as part of an image's name
+
+    def stated_encoding(self, masks: Collection[MaskFile]) -> str | None:
+        """The one that the names of the files or of their folder state. No guess from the values may overrule it."""
+        for encoding, ending in _ENCODING_ENDINGS.items():
+            if masks and all(ending.search(os.path.basename(mask.path)) for mask in masks):
+                return encoding
+        return self.folder_encoding
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A dataset that has each image's classes, and no masks."""
+
+    format: str
+    splits: dict[str, Labelled]
+
+
+@dataclass(frozen=True)
 class Layout:
+    """A dataset that has masks, or boxes."""
+
     format: str
     splits: dict[str, Callable[[], Listing]]
     encodings: dict[str, ClassTable] = field(default_factory=dict)  # the class tables that the values may follow
-    usual_encoding: str | None = None  # taken when the values fit several
     class_folders: list[Path] = field(default_factory=list)  # where a class file may lie
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
     category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
-    download: ClassTable | None = None  # a known dataset's classes, by the values in its download
+    convention: Convention | None = None
     only_boxes: bool = False  # its listings have instances, and no masks
     reads: Callable[[str], bool] = lambda path: False  # whether a file, or a "folder/", is read besides the masks
+
+    def following(self, convention: Convention | None) -> "Layout":
+        if convention is None:
+            return self
+        return replace(
+            self, format=convention.format, encodings=convention.encodings, convention=convention, class_folders=[]
+        )
 
     def adopting(self, table: ClassTable, origin: object) -> ClassTable:
         """A user's table. A JSON file names its own classes, so there the table is matched to them by name."""
@@ -71,8 +114,8 @@ class Layout:
         if self.category_values:
             train_ids = {raw: classes.numbers.get(value, IGNORE) for raw, value in self.category_values.items()}
             return ClassTable(classes.names, train_ids)
-        if self.download and self.download.names == classes.names:
-            return ClassTable(classes.names, self.download.numbers, classes.colours)
+        if self.convention and self.convention.download.names == classes.names:
+            return ClassTable(classes.names, self.convention.download.numbers, classes.colours)
         return classes
 
     def stored_value(self, text: str) -> str:

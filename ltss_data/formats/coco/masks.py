@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 from numba import njit
 
-from ltss_data.formats.coco_documents import NULL
-from ltss_data.formats.coco_shapes import Polygons, Rle, Size, are_fractions, box_of, lie_outside, rasterise, shape_of
+from ltss_data.formats.coco.documents import NULL
+from ltss_data.formats.coco.shapes import Polygons, Rle, Size, are_fractions, box_of, lie_outside, rasterise, shape_of
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.read import MaskFile, read_mask
 from ltss_data.support import files

@@ -1,0 +1,80 @@
+"""Annotation files that a format has found, and whether they may be left out beside the masks of another."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from ltss_data.formats.core.layout import stem_of
+from ltss_data.formats.core.looks import spread
+from ltss_data.formats.core.names import Names
+from ltss_data.support.errors import InputError
+from ltss_data.support.tree import folders_along
+
+_EXPORT = "Export them as COCO JSON, or as one PNG of class ids for each image."
+
+
+class AnnotationKind(NamedTuple):
+    name: str
+    extensions: tuple[str, ...]
+    mark: str = ""  # a regular expression that the start of the file matches
+    fix: str = _EXPORT
+    per_image: bool = False
+    holds_masks: bool = True  # whether it may add to masks that lie beside it
+    labels_images: bool = True  # False for files that may hold anything
+
+
+class Annotations(NamedTuple):
+    kind: AnnotationKind
+    folder: str
+    names: list[str]
+
+    def error(self, root: Path, further: str = "") -> InputError:
+        path = root / self.folder / self.names[0]
+        return InputError(f"{path}: ltss does not read {self.kind.name}. {self.kind.fix} {further}".strip())
+
+
+def refuse_further_annotations(
+    root: Path, found: list[Annotations], mask_folders: Collection[str], unmasked: Names, stems: set[str]
+) -> None:
+    """Annotations beside masks are harmless if they are of the same images, whose `stems` are given.
+
+    `unmasked` has the pictures without a mask, by folder.
+    """
+    if not found:
+        return
+    leading_to_masks = {above for folder in mask_folders for above in folders_along(folder)}
+    masked = stems | {stem.rpartition("_")[0] for stem in stems}  # slices are named after their volume
+    unmasked_stems = {stem_of(name) for names in unmasked.values() for name in names}
+    for kind, folder, names in found:
+        if not kind.holds_masks:
+            continue
+        if names[0].lower().endswith(".txt"):  # rows of numbers may be anything, unless they are named for a picture
+            names = [name for name in names if name.rpartition(".")[0] in unmasked_stems]
+        elif kind.per_image:
+            names = [name for name in names if not _starts_with_stem(name, masked)]
+        else:
+            branch = next((above for above in folders_along(folder) if above not in leading_to_masks), None)
+            if not (branch and any(other.startswith(branch) for other in unmasked)):  # else an export of its own
+                names = [name for name in names[:8] if _names_any(root / folder / name, unmasked)]
+        if names:
+            further = 'To measure only the masks beside them, state those in an ltss.toml: masks = "FOLDER".'
+            raise Annotations(kind, folder, names).error(root, further)
+
+
+def several_exports_error(root: Path, other: Path) -> InputError:
+    return InputError(f"{root}: ltss does not read several exports in one folder, and {other} is of another. Name one.")
+
+
+def _names_any(path: Path, pictures: Names) -> bool:
+    """Whether an annotation file names one of a few of the pictures. A contest's sample submission annotates none."""
+    samples = spread([name for names in pictures.values() for name in names], 4)
+    if not samples or "submission" in path.name or path.suffix.lower() not in (".json", ".xml", ".csv"):
+        return False
+    text, escaped = path.read_bytes(), [re.escape(os.fsencode(name)) for name in samples]
+    return any(re.search(rb"%b(?<![\w-]%b)" % (name, name), text) for name in escaped)
+
+
+def _starts_with_stem(name: str, stems: set[str]) -> bool:
+    return any(name[: separator.start()] in stems for separator in re.finditer(r"[._-]", name))
