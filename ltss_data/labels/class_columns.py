@@ -109,7 +109,7 @@ def _holds_colours(column: Column) -> bool:
 
 
 def _colours(table: Table) -> list[str] | None:
-    channels = [column.cells for channel in _CHANNELS if (column := table.column(channel))]
+    channels = [column.cells for column in map(table.column, _CHANNELS) if column]
     if channels:
         return [",".join(map(plain_number, cells)) for cells in zip(*channels)]
     unheaded = [column for column in (*table.having("value"), *table.having(None)) if _holds_colours(column)]
@@ -121,11 +121,15 @@ def _colours(table: Table) -> list[str] | None:
 
 def _require_row_order(table: Table, names: Column, colours: list[str] | None) -> None:
     """The order of the rows gives the values only if no column could say otherwise."""
-    for column in (*table.having(None), *table.having("note"), *([] if colours else table.having("alpha"))):
+    unused = [*table.having(None), *table.having("note")]
+    if not colours:
+        unused += table.having("alpha")
+    for column in unused:
         like_values = sum(_LIKE_A_VALUE.fullmatch(cell) is not None for cell in column.cells)
         is_placed = column is names or column.cells is colours
         agrees = [parse_number(cell) for cell in column.cells] == list(range(len(column.cells)))
-        if like_values and 2 * like_values >= len(list(filter(None, column.cells))) and not (is_placed or agrees):
+        filled = sum(map(bool, column.cells))
+        if like_values and 2 * like_values >= filled and not (is_placed or agrees):
             raise table.error(
                 table.line,
                 f"the column '{column.title or column.cells[0]}' holds numbers, which could be the values in the "
@@ -134,8 +138,11 @@ def _require_row_order(table: Table, names: Column, colours: list[str] | None) -
 
 
 def _summaries(table: Table, names: list[str]) -> set[int]:
-    columns = [[parse_number(cell.replace(",", "")) or 0 for cell in column.cells] for column in table.having("count")]
-    return summary_rows(table.path, table.lines, names, np.array(columns).T) if columns else set()
+    columns = table.having("count")
+    if not columns:
+        return set()
+    counts = [[parse_number(cell.replace(",", "")) or 0 for cell in column.cells] for column in columns]
+    return summary_rows(table.path, table.lines, names, np.array(counts).T)
 
 
 def _is_footer(cells: dict[str, str]) -> bool:

@@ -78,31 +78,13 @@ def _is_yaml_key(table: Table, lines: list[Line]) -> bool:
 
 
 def build_table(path: Path, rows: list[Row]) -> ClassTable:
-    """Rows without a number stand for their train id or their position. Classes are ordered by train id or number.
-
-    Rows that give one name several values or colours are one class, unless the values count the classes: ImageNet has
-    two called 'crane'.
-    """
-    numbered = [
-        row._replace(number=next(number for number in (row.number, row.train_id, position) if number is not None))
-        for position, row in enumerate(rows)
-    ]
-    counts_classes = counts_up([row.number for row in rows if row.number is not None and not _is_void(row, len(rows))])
-    classes: dict[int, str] = {}  # by the number that orders them
-    key_of_name: dict[str, int] = {}
-    key_of_row: dict[Row, int] = {}
-    for stated, row in sorted(zip(rows, numbered), key=lambda pair: pair[1].number or 0):
-        if _is_void(row, len(rows)):
-            continue
-        key = row.train_id if row.train_id is not None else row.number or 0
-        may_share_class = stated.colour is not None or (stated.number is not None and not counts_classes)
-        if row.train_id is None and may_share_class:
-            key = key_of_name.setdefault(row.name, key)
-        classes.setdefault(key, row.name)
-        key_of_row[row] = key
+    """Rows without a number stand for their train id or their position. Classes are ordered by train id or number."""
+    numbered = [row._replace(number=_number_of(row, position)) for position, row in enumerate(rows)]
+    classes, key_of_row = _gather_classes(rows, numbered)
     if not classes:
         raise InputError(f"{path}: it names no class. List one class a line.")
-    if ignored := [f"'{row.name}'" for row in numbered if row not in key_of_row]:
+    ignored = [f"'{row.name}'" for row in numbered if row not in key_of_row]
+    if ignored:
         log.info(f"{path.name}: ignoring {some(ignored)}.")
 
     train_ids = {key: train_id for train_id, key in enumerate(sorted(classes))}
@@ -119,6 +101,34 @@ def build_table(path: Path, rows: list[Row]) -> ClassTable:
     if len(classes) < len(key_of_row) and all(row.number is None and row.train_id is None for row in rows):
         numbers = {}  # a mask's numbers could count the rows or the classes
     return ClassTable([classes[key] for key in train_ids], numbers, colours)
+
+
+def _number_of(row: Row, position: int) -> int:
+    if row.number is not None:
+        return row.number
+    return position if row.train_id is None else row.train_id
+
+
+def _gather_classes(rows: list[Row], numbered: list[Row]) -> tuple[dict[int, str], dict[Row, int]]:
+    """Each class's name by the key that orders it, and the key of each numbered row that is not void.
+
+    Rows that give one name several values or colours are one class, unless the values count the classes: ImageNet has
+    two called 'crane'.
+    """
+    counts_classes = counts_up([row.number for row in rows if row.number is not None and not _is_void(row, len(rows))])
+    classes: dict[int, str] = {}
+    key_of_name: dict[str, int] = {}
+    key_of_row: dict[Row, int] = {}
+    for stated, row in sorted(zip(rows, numbered), key=lambda pair: pair[1].number or 0):
+        if _is_void(row, len(rows)):
+            continue
+        key = row.train_id if row.train_id is not None else row.number or 0
+        may_share_class = stated.colour is not None or (stated.number is not None and not counts_classes)
+        if row.train_id is None and may_share_class:
+            key = key_of_name.setdefault(row.name, key)
+        classes.setdefault(key, row.name)
+        key_of_row[row] = key
+    return classes, key_of_row
 
 
 def _is_void(row: Row, rows: int) -> bool:

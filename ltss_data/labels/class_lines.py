@@ -78,7 +78,8 @@ def _stated_rows(path: Path, lines: list[Line]) -> list[Row] | None:
             continue
         if form in _DOUBTFUL_FORMS and not _are_values(path, form, matches, len(lines)):
             continue
-        if others := [(line, text) for line, text in lines if line not in matches and not _is_tally(text)]:
+        others = [(line, text) for line, text in lines if line not in matches and not _is_tally(text)]
+        if others:
             unlike = unlike or others[0]
             if "colour" in pattern.groupindex:  # later forms would take a channel for the value
                 break
@@ -102,17 +103,18 @@ def _are_values(path: Path, form: str, matches: dict[int, re.Match[str]], lines:
     numbers = [float(match["number"]) for match in matches.values()]
     names = [match["name"] for match in matches.values()]
     uses = Counter(names)
-    repeat = len(uses) < len(names)
-    count_lines = len(matches) == lines and counts_up(numbers)
+    names_repeat = len(uses) < len(names)
+    numbers_count_lines = len(matches) == lines and counts_up(numbers)
     if form == _NUMBER_FIRST and all(map(_UNIT.match, names)):
-        return not repeat and count_lines
+        return not names_repeat and numbers_count_lines
     if any(number == 0 and uses[name] == 1 for number, name in zip(numbers, names)):  # such as '0 background'
         return True
-    if form == _NUMBER_FIRST and (not repeat or (count_lines and 2 * len(uses) > lines)):
+    if form == _NUMBER_FIRST and (not names_repeat or (numbers_count_lines and 2 * len(uses) > lines)):
         return True
-    if form in (_NUMBER_LAST, _PREFIXED) and (repeat or len(matches) < lines or lines == 1):
+    if form in (_NUMBER_LAST, _PREFIXED) and (names_repeat or len(matches) < lines or lines == 1):
         return False
-    line, match = next((line, match) for line, match in matches.items() if not repeat or uses[match["name"]] > 1)
+    line = next(line for line, name in zip(matches, names) if not names_repeat or uses[name] > 1)
+    match = matches[line]
     raise line_error(
         path,
         line,
@@ -134,7 +136,8 @@ def _listed_rows(path: Path, lines: list[Line]) -> list[Row]:
     lines = [(line, text) for line, text in lines if not (_is_tally(text) and re.search(r"[\s,;:(]\d", text))]
     if lines and lines[0][1] == LABELME_VOID:  # LabelMe counts from -1
         lines = lines[1:]
-    if misplaced := [line for line, text in lines[:-1] if text == LABELME_VOID]:
+    misplaced = [line for line, text in lines[:-1] if text == LABELME_VOID]
+    if misplaced:
         raise line_error(path, misplaced[0], f"'{LABELME_VOID}' leaves the later values in doubt. Move it to the top.")
     titles = [text for _, text in lines if TITLE.search(text)]
     if len(lines) > 2 and titles == [lines[0][1]]:

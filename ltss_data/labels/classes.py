@@ -52,14 +52,16 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def ignoring(self, values: Iterable[str]) -> "ClassTable":
         """Ignores stored numbers, colours or named classes. A class that no value stands for any more is dropped."""
-        numbers, colours, dropped = dict(self.numbers), dict(self.colours), set()
+        numbers, colours = dict(self.numbers), dict(self.colours)
+        dropped = set()
         for text in values:
             number, colour = parse_number(text), parse_colour(text)
             mapping, value = (colours, colour) if number is None else (numbers, number)
             if value is None:
                 dropped.add(self.id_of(text))
                 continue
-            train_id, mapping[value] = mapping.get(value, IGNORE), IGNORE
+            train_id = mapping.get(value, IGNORE)
+            mapping[value] = IGNORE
             if train_id not in mapping.values():
                 dropped.add(train_id)
         return msgspec.structs.replace(self, numbers=numbers, colours=colours).without(dropped)

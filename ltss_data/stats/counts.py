@@ -69,7 +69,8 @@ class ClassCounts:
 
     def weights(self, level: Level = "image") -> np.ndarray:
         """(C,) the weight of each class."""
-        return np.bincount(self.classes, None if level == "image" else self.entry_weights(level), len(self.names))
+        shares = None if level == "image" else self.entry_weights(level)  # without weights, the counts stay whole
+        return np.bincount(self.classes, shares, minlength=len(self.names))
 
     def distribution(self) -> Distribution:
         return Distribution(self.names, len(self), {level: self.weights(level) for level in self.levels})
@@ -89,7 +90,8 @@ class ClassCounts:
         """The images with the most pixels of a class."""
         assert self.pixels is not None
         entries = np.flatnonzero(self.classes == label)
-        return [self.ids[row] for row in self.rows[entries[np.argsort(-self.pixels[entries], kind="stable")[:count]]]]
+        largest_first = entries[np.argsort(-self.pixels[entries], kind="stable")]
+        return [self.ids[row] for row in self.rows[largest_first[:count]]]
 
     def fingerprint(self) -> str:
         """Equal for equal tables, wherever and however the masks are stored."""

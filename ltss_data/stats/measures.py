@@ -31,8 +31,12 @@ def gini(weights: np.ndarray) -> float:
 
 def frequency_groups(weights: np.ndarray) -> Groups:
     """The lightest 20% of the classes, the next 20% and the rest. Equal weights stay together."""
-    limits = np.sort(weights)[[len(weights) // 5, 2 * len(weights) // 5]]
-    return groups_from(weights, limits, ("rare", "common", "frequent"))
+    return groups_from(weights, group_limits(weights), ("rare", "common", "frequent"))
+
+
+def group_limits(weights: np.ndarray) -> np.ndarray:
+    """The least weight of a common class, and of a frequent one."""
+    return np.sort(weights)[[len(weights) // 5, 2 * len(weights) // 5]]
 
 
 def groups_from(weights: np.ndarray, limits: ArrayLike, names: tuple[str, ...]) -> Groups:
@@ -43,7 +47,8 @@ def groups_from(weights: np.ndarray, limits: ArrayLike, names: tuple[str, ...]) 
 
 def group_names(groups: Groups) -> list[str]:
     """Each class's group, in order of class id."""
-    return [name for _, name in sorted((member, name) for name, members in groups.items() for member in members)]
+    group_of = {member: name for name, members in groups.items() for member in members}
+    return [group_of[member] for member in sorted(group_of)]
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ class Measures:
 
 
 def measure(weights: np.ndarray) -> Measures:
-    present, median = weights[weights > 0], float(np.median(weights))
+    present = weights[weights > 0]
+    median = float(np.median(weights))
     mean = math.fsum(weights) / len(weights)  # exact sums give the same manifest on every machine
     coefficient = gini(weights) if len(present) else None
     return Measures(
@@ -78,7 +84,9 @@ def measure(weights: np.ndarray) -> Measures:
 
 def verdict(coefficient: float) -> str:
     """The limits of the survey's Table 10."""
-    return "severely long-tailed" if coefficient >= 0.8 else "long-tailed" if coefficient >= 0.6 else "not long-tailed"
+    if coefficient >= 0.8:
+        return "severely long-tailed"
+    return "long-tailed" if coefficient >= 0.6 else "not long-tailed"
 
 
 @dataclass(frozen=True)
@@ -91,11 +99,13 @@ class Distribution:
     instance_classes: np.ndarray | None = None  # the class of each instance weight: a JSON file has no background
 
     def class_ids(self, level: Level) -> np.ndarray:
-        own = self.instance_classes if level == "instance" else None
-        return np.arange(len(self.names)) if own is None else own
+        if level == "instance" and self.instance_classes is not None:
+            return self.instance_classes
+        return np.arange(len(self.names))
 
     def measures(self, level: Level) -> Measures:
-        measures, ids = measure(self.weights[level]), self.class_ids(level)
+        measures = measure(self.weights[level])
+        ids = self.class_ids(level)
         return replace(measures, groups={name: ids[members].tolist() for name, members in measures.groups.items()})
 
     def summary(self) -> dict[str, Any]:

@@ -96,7 +96,8 @@ def _checksum(table: pa.Table, stored: bytes) -> bytes:
 
 def image_rows(table: pa.Table, row_of: dict[str, int]) -> np.ndarray:
     images = table["image"].cast(pa.large_string()).combine_chunks().dictionary_encode()
-    return np.array([row_of[image_id] for image_id in images.dictionary.to_pylist()], int)[images.indices.to_numpy()]
+    distinct_rows = np.array([row_of[image_id] for image_id in images.dictionary.to_pylist()], int)
+    return distinct_rows[images.indices.to_numpy()]
 
 
 def read_counts(path: Path) -> ClassCounts:
@@ -115,7 +116,8 @@ def _counts_of(table: pa.Table, metadata: Metadata) -> ClassCounts:
     rows = image_rows(table, row_of)
     pixels = sizes = None
     if "pixels" in table.column_names:
-        pixels, sizes = table["pixels"].to_numpy(), np.empty((len(ids), 2), np.int64)
+        pixels = table["pixels"].to_numpy()
+        sizes = np.empty((len(ids), 2), np.int64)
         sizes[rows] = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
         for image_id, size in metadata.without_class.items():
             sizes[row_of[image_id]] = size

@@ -23,7 +23,8 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         ) from error
     spelling: dict[str, str] = {}
     for key in document:
-        if (first := spelling.setdefault(key.lower().replace("-", "_"), key)) != key:
+        first = spelling.setdefault(key.lower().replace("-", "_"), key)
+        if first != key:
             raise InputError(f"{path}: '{first}' and '{key}' are the same key. Keep one.")
     return {key.lower(): value for key, value in document.items()}
 

@@ -20,7 +20,9 @@ def bullets(items: Iterable[object], limit: int = 8) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+    if count != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}"
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
@@ -32,7 +34,9 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name cannot steer a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -66,7 +66,10 @@ def atomic(path: Path) -> Iterator[Path]:
         raise WriteError(path, error.strerror or str(error)) from error
     finally:
         with suppress(OSError):
-            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
+            if temporary.is_dir():
+                shutil.rmtree(temporary)
+            else:
+                temporary.unlink()
 
 
 def append(path: Path, data: bytes) -> None:
@@ -88,15 +91,16 @@ def write_json(path: Path, document: object) -> None:
 
 
 def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = io.StringIO()
     rows = [list(columns), *zip(*columns.values())]
-    formula = ("=", "+", "-", "@", "\t", "\r")
-    csv.writer(text).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(formula) else cell for cell in row]
-        for row in rows
-    )
+    csv.writer(text).writerows(map(_defused, row) for row in rows)
     write_text(path, text.getvalue())
+
+
+def _defused(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell
 
 
 def read_text(path: Path) -> str:

@@ -60,7 +60,8 @@ def map_chunks(
     with track(description, len(items)) as advance:
         yield function(items[:1])  # loads the compiled kernels once, before the workers fork
         advance()
-        for count, result in map(job, range(len(chunks))) if workers == 1 else spread(job, len(chunks), workers):
+        results = map(job, range(len(chunks))) if workers == 1 else spread(job, len(chunks), workers)
+        for count, result in results:
             advance(count)
             yield result
 
@@ -89,7 +90,9 @@ def _in_processes(job: Callable[[int], R], count: int, workers: int) -> Iterator
 
 
 def _share_out(count: int, processes: dict[Connection, BaseProcess]) -> Iterator[Any]:
-    waiting, finished, due = deque(range(count)), {}, 0
+    waiting = deque(range(count))
+    finished = {}
+    due = 0  # the job whose result is yielded next
     busy: dict[Connection, int] = {}
     dead = None
 

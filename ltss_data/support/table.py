@@ -130,7 +130,8 @@ def find_table(path: Path, lines: list[Line], schema: Schema, first_row: int | N
 
     `first_row` is the position of the first line that the caller knows to be a row.
     """
-    best, best_score = None, (0, False)
+    best = None
+    best_score = 0, False
     for position, (line, text) in enumerate(lines[:SAMPLE][:first_row]):
         above, below = lines[:position], lines[position + 1 : position + 1 + SAMPLE]
         # A line without a mark is one heading, such as "class name", before it is several.
@@ -140,18 +141,15 @@ def find_table(path: Path, lines: list[Line], schema: Schema, first_row: int | N
             known = len(roles) - roles.count(None)
             if not schema.suffices(set(filter(None, roles)), len(titles)):
                 continue
-            if separator == " " and (
-                2 * known <= len(titles) or not _are_split(below, " ") or _is_a_name(titles, below)
-            ):
+            if separator == " " and not _are_spaced_headings(titles, known, below):
                 continue
-            if (
-                known == 1
-                and position + 1 != first_row
-                and not _stands_out(above, (line, text), below, titles, separator)
-            ):
+            is_doubtful = known == 1 and position + 1 != first_row
+            if is_doubtful and not _stands_out(above, (line, text), below, titles, separator):
                 continue
-            if (score := (known, separator != " ")) > best_score:
-                best, best_score = (position, titles, separator), score
+            score = known, separator != " "
+            if score > best_score:
+                best = position, titles, separator
+                best_score = score
             if len(titles) == 1:
                 break
     if best is None:
@@ -163,6 +161,10 @@ def find_table(path: Path, lines: list[Line], schema: Schema, first_row: int | N
     if position and lines[position - 1][0] == table.line - 1:
         _refuse_row_above(table, lines[position - 1])
     return table
+
+
+def _are_spaced_headings(words: list[str], known: int, below: list[Line]) -> bool:
+    return 2 * known > len(words) and _are_split(below, " ") and not _is_a_name(words, below)
 
 
 def _is_a_name(words: list[str], below: list[Line]) -> bool:
@@ -195,9 +197,8 @@ def _refuse_row_above(table: Table, above: Line) -> None:
     """Sorting a sheet moves its header in among the rows."""
 
     def shape(text: str) -> list[bool]:
-        return [
-            bool(NUMBER.fullmatch(cell) or FILE_NAME.fullmatch(cell)) for cell in split_cells(text, table.separator)
-        ]
+        cells = split_cells(text, table.separator)
+        return [bool(NUMBER.fullmatch(cell) or FILE_NAME.fullmatch(cell)) for cell in cells]
 
     line, text = above
     if any(shape(text)) and shape(text) == shape(table.body[0][1]):
@@ -220,8 +221,10 @@ def split_cells(text: str, separator: str) -> list[str]:
     if separator != " ":
         return _trimmed(text.split(separator))
     cells = text.split()
-    if text.count(".") > cells[0].count(".") and (name := FILE_NAME.match(text)):  # a file name with spaces
-        return [name[1].strip(), *text[name.end() :].split()]
+    if text.count(".") > cells[0].count("."):  # it may start with a file name that has spaces
+        name = FILE_NAME.match(text)
+        if name:
+            return [name[1].strip(), *text[name.end() :].split()]
     return cells
 
 

@@ -55,6 +55,9 @@ def number(value: float | None, digits: int | None = None, sign: str = "") -> st
     """For people. By default whole numbers are whole, and others have about four figures."""
     if value is None or value != value:
         return "n/a"
-    if digits is None and value % 1 and abs(value) < 100:
-        return f"{value:{sign}.4g}" if abs(value) >= 1 else f"{value:{sign}.3g}"
-    return f"{value:{sign}z,.{int(bool(value % 1)) if digits is None else digits}f}"
+    if digits is None:
+        if value % 1 and abs(value) < 100:
+            figures = 4 if abs(value) >= 1 else 3
+            return f"{value:{sign}.{figures}g}"
+        digits = 1 if value % 1 else 0
+    return f"{value:{sign}z,.{digits}f}"
