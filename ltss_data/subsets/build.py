@@ -46,12 +46,9 @@ def build_subset(
     stops if that would waste most of the images.
     """
     dataset = as_dataset(dataset)
-    split, definition = split or dataset.main_split, load_benchmark(benchmark) if benchmark else None
-    aims = [aim for aim in (target_gini, match, from_list) if aim is not None]
-    if len(aims) > 1 or not (aims or definition) or (definition and target_gini is not None):
-        raise InputError("Say what to build with one of --target-gini, --match, --from-list and --benchmark.")
-    if match == "published" and not definition:
-        raise InputError("--match published needs --benchmark, to say whose counts to match.")
+    split = split or dataset.main_split
+    definition = load_benchmark(benchmark) if benchmark else None
+    _require_one_aim(target_gini, match, from_list, definition)
     if strategy and strategy not in STRATEGIES:
         raise unknown("strategy", strategy, STRATEGIES)
     if min_images < 1 or seed < 0 or not 0 <= (max_removed or 0) < math.inf:
@@ -61,8 +58,9 @@ def build_subset(
         raise InputError(f"{dataset.path}: no image holds a class, so there is no subset to build.")
     if definition:
         _require_source(dataset, counts, definition)
-        target_gini = None if aims else definition.target_gini
-    limit = None if max_removed is None else int(max_removed * len(counts) if max_removed < 1 else max_removed)
+        if match is None and from_list is None:
+            target_gini = definition.target_gini
+    limit = _removal_limit(max_removed, len(counts))
     problem = Problem.of(counts, level, min_images, limit, seed)
 
     parameters: dict[str, Any] = {
@@ -82,11 +80,7 @@ def build_subset(
     elif from_list is not None:
         subset = counts.select(read_id_list(Path(from_list), counts.row_of))
         parameters |= {"strategy": "list", "list": Path(from_list).name}
-        if len(short := np.flatnonzero(subset.weights() < problem.floors)):
-            names = some(counts.names[label] for label in short)
-            log.warning(
-                f"The list leaves {plural(len(short), 'class')} with fewer than {plural(min_images, 'image')}: {names}."
-            )
+        _warn_of_short_classes(subset, problem, min_images)
     elif target_gini is not None:
         kept = _reach(problem, target_gini, strategy or "greedy", level)
         if not strategy and not definition:
@@ -99,10 +93,38 @@ def build_subset(
     return _manifest(dataset, split, subset, parameters, statistics)
 
 
+def _require_one_aim(
+    target_gini: float | None, match: str | Path | None, from_list: str | Path | None, definition: Benchmark | None
+) -> None:
+    """A benchmark brings its own target, which `match` or `from_list` may replace."""
+    aims = sum(aim is not None for aim in (target_gini, match, from_list))
+    is_clear = (aims <= 1 and target_gini is None) if definition else aims == 1
+    if not is_clear:
+        raise InputError("Say what to build with one of --target-gini, --match, --from-list and --benchmark.")
+    if match == "published" and not definition:
+        raise InputError("--match published needs --benchmark, to say whose counts to match.")
+
+
+def _removal_limit(max_removed: float | None, images: int) -> int | None:
+    if max_removed is None:
+        return None
+    return int(max_removed * images if max_removed < 1 else max_removed)
+
+
+def _warn_of_short_classes(subset: ClassCounts, problem: Problem, min_images: int) -> None:
+    short = [subset.names[label] for label in np.flatnonzero(subset.weights() < problem.floors)]
+    if short:
+        log.warning(
+            f"The list leaves {plural(len(short), 'class')} with fewer than {plural(min_images, 'image')}: "
+            f"{some(short)}."
+        )
+
+
 def build_control(dataset: DatasetLike, manifest: Manifest, split: str | None = None) -> Manifest:
     """A random subset of `dataset` with the size, the seed and the floor of `manifest`."""
     dataset = as_dataset(dataset)
-    split, counts = split or dataset.main_split, dataset.split(split).counts
+    split = split or dataset.main_split
+    counts = dataset.split(split).counts
     parameters = {key: manifest.parameters[key] for key in ("level", "min_images", "seed", "benchmark")}
     # Another stream than the subset's own, or the two would share their images more often than by chance.
     problem = Problem.of(counts, "image", parameters["min_images"], None, parameters["seed"] + 2**64)
@@ -124,20 +146,30 @@ def _reach(problem: Problem, target: float, strategy: str, level: Level) -> np.n
                     f"The subset's Gini is {reached:.4f}: with so few images, one moves it by over {TOLERANCE}."
                 )
             return kept
+    raise _out_of_reach(problem, target, strategy, level)
 
+
+def _out_of_reach(problem: Problem, target: float, strategy: str, level: Level) -> InputError:
+    start = gini(problem.weights)
     if strategy == "greedy":
-        low, high = start, greedy(problem, 1.0)[1]
+        low, high = start, greedy(problem, 1.0).gini
     else:
         low, high = _furthest(problem, start, 0.0), _furthest(problem, start, 1.0)
-    low, high = math.ceil(low * 1e4 - 1e-9) / 1e4, math.floor(high * 1e4 + 1e-9) / 1e4
+    # Rounded inward, so that both ends can be asked for.
+    low = math.ceil(low * 1e4 - 1e-9) / 1e4
+    high = math.floor(high * 1e4 + 1e-9) / 1e4
     reach = f"reaches {low:.4f} to {high:.4f}" if low < high else "cannot move it without losing a class"
-    limits = ["--min-images"] * bool(problem.floors.max() > 1)
-    limits += ["--max-removed"] * (problem.max_removed < len(problem.rows))
+    limits = []
+    if problem.floors.max() > 1:
+        limits.append("--min-images")
+    if problem.max_removed < len(problem.rows):
+        limits.append("--max-removed")
+    advice = ""
     if strategy == "greedy" and (target < start or not limits):
         advice = " --strategy largest may reach further, and works downward too."
-    else:
-        advice = f" Looser {' and '.join(limits)} would widen that." * bool(limits)
-    raise InputError(
+    elif limits:
+        advice = f" Looser {' and '.join(limits)} would widen that."
+    return InputError(
         f"A Gini of {target:g} is out of reach at the {level} level. "
         f"The source has {start:.4f}, and {strategy} {reach}.{advice}"
     )
@@ -159,7 +191,8 @@ def _furthest(problem: Problem, reached: float, missed: float) -> float:
     """`largest` takes another path for each target, so its range is found by trying."""
     for _ in range(8):
         middle = round((reached + missed) / 2, 4)
-        if (largest(problem, middle, exchanges=0)[1] - middle) * (missed - reached) >= 0:
+        nearest = largest(problem, middle, exchanges=0).gini
+        if (nearest - middle) * (missed - reached) >= 0:
             reached = middle
         else:
             missed = middle
@@ -189,21 +222,20 @@ def _aligned(wanted: Distribution, counts: ClassCounts, level: Level, origin: ob
             f"{origin} has {len(wanted.names)} classes, and the dataset {len(counts.names)}. "
             "Give a row to each, with 0 for none."
         )
-    theirs, ours = ([name.strip().casefold() for name in names] for names in (wanted.names, counts.names))
+    theirs = [name.strip().casefold() for name in wanted.names]
+    ours = [name.strip().casefold() for name in counts.names]
     weights = wanted.weights[level].astype(np.float64)
     position = {name: index for index, name in enumerate(theirs)}
     if len(position) == len(ours) and position.keys() == set(ours):
         return weights[[position[name] for name in ours]]
     if all(map(str.isdigit, theirs)):
         return weights[np.argsort(list(map(int, theirs)), kind="stable")]
-    if all(map(str.isdigit, ours)) or (
-        2 * sum(a == b for a, b in zip(theirs, ours)) > len(ours)
-        and all(position.get(name, at) == at for at, name in enumerate(ours))
-    ):
+    mostly_agree = 2 * sum(their == our for their, our in zip(theirs, ours)) > len(ours)
+    none_moved = all(position.get(name, at) == at for at, name in enumerate(ours))
+    if all(map(str.isdigit, ours)) or (mostly_agree and none_moved):
         return weights
-    raise InputError(
-        f"{origin} has no row for {some(repr(n) for n in ours if n not in position)}. Use the dataset's class names."
-    )
+    missing = [repr(name) for name in ours if name not in position]
+    raise InputError(f"{origin} has no row for {some(missing)}. Use the dataset's class names.")
 
 
 def _agreement(weights: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
@@ -218,8 +250,10 @@ def _agreement(weights: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
 def _manifest(
     dataset: Dataset, split: str, subset: ClassCounts, parameters: dict[str, Any], statistics: dict[str, Any]
 ) -> Manifest:
-    source, level = dataset.split(split), parameters["level"]
-    before, after = (own.distribution().summary() for own in (source, source.select(subset.ids)))
+    source = dataset.split(split)
+    level = parameters["level"]
+    before = source.distribution().summary()
+    after = source.select(subset.ids).distribution().summary()
     del before["names"], after["names"]
     correlation = rank_correlation(source.counts.weights(level), subset.weights(level))
     statistics = {"before": before, "after": after, "rank_correlation": correlation, **statistics}
@@ -228,9 +262,12 @@ def _manifest(
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
     """Spearman's, with equal weights sharing a rank. Its sums are of integers, so every machine agrees on them."""
-    ranks = []
-    for weights in (first, second):
-        ascending = np.sort(weights)
-        ranks.append(np.searchsorted(ascending, weights) + np.searchsorted(ascending, weights, "right") - len(weights))
-    spread = math.sqrt(int(ranks[0] @ ranks[0]) * int(ranks[1] @ ranks[1]))
-    return int(ranks[0] @ ranks[1]) / spread if spread else None
+    x, y = _centred_ranks(first), _centred_ranks(second)
+    spread = math.sqrt(int(x @ x) * int(y @ y))
+    return int(x @ y) / spread if spread else None
+
+
+def _centred_ranks(weights: np.ndarray) -> np.ndarray:
+    """Doubled, so that a shared rank is whole too."""
+    ascending = np.sort(weights)
+    return np.searchsorted(ascending, weights) + np.searchsorted(ascending, weights, "right") - len(weights)

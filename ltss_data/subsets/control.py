@@ -9,7 +9,8 @@ from ltss_data.subsets.problem import Problem, is_removable, shift
 @njit(cache=True, nogil=True)
 def random_subset(problem: Problem, size: int) -> np.ndarray:
     """Which images stay. More than `size` do only if the floors need them."""
-    kept, count = np.ones(len(problem.rows), np.bool_), len(problem.rows)
+    count = len(problem.rows)
+    kept = np.ones(count, np.bool_)
     weights, images = problem.weights.copy(), problem.images.copy()
     for image in range(len(kept)):
         if count > size and is_removable(problem, image, images):

@@ -4,14 +4,14 @@ import numpy as np
 from numba import njit
 
 from ltss_data.stats.measures import sorted_gini
-from ltss_data.subsets.problem import Problem, is_removable, shift, slack_before
+from ltss_data.subsets.problem import Outcome, Problem, is_removable, shift, slack_before
 
 # A curve's steepness is the log of its head-to-tail ratio, roughly. These are tried in turn, then bisected between.
 STEEPNESSES = np.cumprod(np.full(30, 1.25)) / 2
 BISECTIONS = 10
 
 
-def greedy(problem: Problem, target: float) -> tuple[np.ndarray, float]:
+def greedy(problem: Problem, target: float) -> Outcome:
     """Which images stay, and their Gini coefficient: the target or just above, or else the highest that was reached.
 
     Removing an image thins every class in it, so a pass towards a curve with the target's Gini falls short.
@@ -21,25 +21,30 @@ def greedy(problem: Problem, target: float) -> tuple[np.ndarray, float]:
     ascending = np.argsort(problem.weights, kind="stable")
     ascending = ascending[problem.images[ascending] > 0]
 
-    def attempt(steepness: float) -> tuple[np.ndarray, float]:
+    def attempt(steepness: float) -> Outcome:
         # Products, not exp(), whose last digit differs between machines.
         decay = np.full(len(ascending), 1 / (1 + steepness / len(ascending)))
         decay[0] = problem.weights.max()
-        return _one_pass(problem, *holders, ascending, np.cumprod(decay)[::-1].copy(), target)
+        curve = np.cumprod(decay)[::-1].copy()
+        return Outcome(*_one_pass(problem, *holders, ascending, curve, target))
 
-    gentle, best = 0.0, attempt(0.0)
+    gentle = 0.0
+    best = attempt(gentle)
+    if best.gini >= target:
+        return best
     for steep in STEEPNESSES:
-        if best[1] >= target:
-            return best
         result = attempt(steep)
-        if result[1] >= target:
+        if result.gini >= target:
             break
-        gentle, best = steep, max(best, result, key=lambda outcome: outcome[1])
+        gentle = steep
+        if result.gini > best.gini:
+            best = result
     else:
         return best
     for _ in range(BISECTIONS):
         middle = (gentle + steep) / 2
-        if (trial := attempt(middle))[1] >= target:
+        trial = attempt(middle)
+        if trial.gini >= target:
             steep, result = middle, trial
         else:
             gentle = middle
@@ -54,7 +59,8 @@ def _one_pass(
     kept = np.ones(len(problem.rows), np.bool_)
     free = kept.copy()  # neither removed nor reserved
     weights, images = problem.weights.copy(), problem.images.copy()
-    removed, slack = 0, 0.0
+    removed = 0
+    slack = 0.0
     for rank, label in enumerate(ascending):
         for image in holders[offsets[label] : offsets[label + 1]]:
             if not free[image]:

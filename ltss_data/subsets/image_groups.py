@@ -32,7 +32,8 @@ def group_keys(source: Split, group_by: str | Path | None) -> list[str]:
         groups = _listed_groups(Path(group_by), source)
     else:
         groups = _matched_groups(group_by, source.ids)
-    if ungrouped := [image_id for image_id in source.ids if not groups.get(image_id)]:
+    ungrouped = [image_id for image_id in source.ids if not groups.get(image_id)]
+    if ungrouped:
         raise InputError(
             f"--group-by '{group_by}' gives no group to {plural(len(ungrouped), 'image')}: {some(ungrouped)}."
         )
@@ -72,4 +73,6 @@ def _matched_groups(expression: str, ids: list[str]) -> dict[str, str]:
         raise InputError(
             f"--group-by '{expression}' is neither 'folder', a file nor a regular expression ({error})."
         ) from error
-    return {image_id: match[min(1, pattern.groups)] or "" for image_id in ids if (match := pattern.search(image_id))}
+    part = 1 if pattern.groups else 0
+    matches = {image_id: pattern.search(image_id) for image_id in ids}
+    return {image_id: match[part] or "" for image_id, match in matches.items() if match}

@@ -8,24 +8,24 @@ import numpy as np
 from numba import njit
 
 from ltss_data.stats.measures import gini, sorted_gini
-from ltss_data.subsets.problem import Problem, is_removable, shift, slack_before
+from ltss_data.subsets.problem import Outcome, Problem, is_removable, shift, slack_before
 
 BATCH_SHARE = 0.01  # of the kept images, removed between two rankings
 
 
-def largest(problem: Problem, target: float, exchanges: int = 60) -> tuple[np.ndarray, float]:
+def largest(problem: Problem, target: float, exchanges: int = 60) -> Outcome:
     """Which images stay, and their Gini coefficient: the target or just past it, or else the nearest reached."""
     direction = 1 if target >= gini(problem.weights) else -1
     subset = _Subset(problem, target, direction)
     if not subset.shrink(BATCH_SHARE):
-        return subset.kept, subset.nearest
-    best = subset.kept.copy(), gini(subset.weights)
+        return Outcome(subset.kept, subset.nearest)
+    best = subset.outcome()
     # Early removals were made under rankings that no longer hold: take the best of them back, and shrink again.
     for exchange in range(exchanges):
         share = 0.1 / (1 + exchange) if direction > 0 else 0.03 / (1 + exchange / 3)
         subset.restore(share)
-        if subset.shrink(share / 4, patience=12) and subset.kept.sum() > best[0].sum():
-            best = subset.kept.copy(), gini(subset.weights)
+        if subset.shrink(share / 4, patience=12) and subset.kept.sum() > best.kept.sum():
+            best = subset.outcome()
     return best
 
 
@@ -36,13 +36,21 @@ class _Subset:
         self.weights, self.images = problem.weights.copy(), problem.images.copy()
         self.nearest = gini(self.weights)
 
-    def _worst(self, among: np.ndarray, sign: int, share: float, aim: float) -> np.ndarray:
+    def outcome(self) -> Outcome:
+        return Outcome(self.kept.copy(), gini(self.weights))
+
+    def _worst(self, among: np.ndarray, sign: int, share: float) -> np.ndarray:
+        """The images to remove first (sign 1) or to take back first (sign -1), in that order."""
         ranks = np.argsort(np.argsort(self.weights, kind="stable"))
-        values = sign * self.direction * ((2 * ranks + 1) / len(ranks) - 1 - aim)
+        values = sign * self.direction * ((2 * ranks + 1) / len(ranks) - 1 - self.target)
         candidates, scores = _scores(self.problem, among, values, self.images, sign > 0)
         count = min(len(scores), max(1, int(share * self.kept.sum())))
-        chosen = np.flatnonzero(scores <= np.partition(scores, count - 1)[count - 1]) if count else candidates
-        return candidates[chosen[np.argsort(scores[chosen], kind="stable")[:count]]]
+        if not count:
+            return candidates
+        cutoff = np.partition(scores, count - 1)[count - 1]
+        chosen = np.flatnonzero(scores <= cutoff)
+        order = np.argsort(scores[chosen], kind="stable")
+        return candidates[chosen[order[:count]]]
 
     def shrink(self, share: float, patience: int = 2000) -> bool:
         """Removes images until the target is reached; False if it is not."""
@@ -50,15 +58,16 @@ class _Subset:
             room = self.problem.max_removed - np.count_nonzero(~self.kept)
             if self.direction * (gini(self.weights) - self.target) >= 0:
                 return True
-            batch = self._worst(self.kept, 1, share, self.target)[:room]
+            batch = self._worst(self.kept, 1, share)[:room]
             if not len(batch):
                 return False
             reached = _remove(self.problem, batch, self.kept, self.weights, self.images, self.target, self.direction)
-            self.nearest = self.direction * max(self.direction * self.nearest, self.direction * reached)
+            self.nearest = max(self.nearest, reached) if self.direction > 0 else min(self.nearest, reached)
         return False
 
     def restore(self, share: float) -> None:
-        _restore(self.problem, self._worst(~self.kept, -1, share, self.target), self.kept, self.weights, self.images)
+        batch = self._worst(~self.kept, -1, share)
+        _restore(self.problem, batch, self.kept, self.weights, self.images)
 
 
 @njit(cache=True, nogil=True)

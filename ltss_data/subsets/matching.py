@@ -31,11 +31,14 @@ def _solve(problem: Problem, amounts: np.ndarray, errors: np.ndarray, emphasis: 
     for image in range(count):
         for entry in range(problem.offsets[image], problem.offsets[image + 1]):
             curvatures[image] += emphasis[problem.classes[entry]] * problem.shares[entry] ** 2
-    kept, images, removed = np.ones(count, np.bool_), problem.images.copy(), 0
+    kept = np.ones(count, np.bool_)
+    images = problem.images.copy()
+    removed = 0
 
     # Images become whole a slice at a time, while the rest make up for the rounding.
     for sweep in range(RELAXED_SWEEPS + ROUNDING_STAGES + POLISH_SWEEPS):
-        whole = count - (count >> min(62, max(0, sweep + 1 - RELAXED_SWEEPS)))
+        halvings = min(62, max(0, sweep + 1 - RELAXED_SWEEPS))
+        whole = count - (count >> halvings)
         for image in range(count):
             entries = range(np.uint64(problem.offsets[image]), np.uint64(problem.offsets[image + 1]))
             slope = errors[-1] * emphasis[-1]

@@ -27,16 +27,26 @@ class Problem(NamedTuple):
         rows = seeded_order(len(counts), seed)
         offsets, entries = take_rows(counts.offsets, rows)
         images = counts.weights("image")
-        weights, shares = counts.weights(level).astype(np.float64), counts.entry_weights(level)[entries]
-        limit = len(counts) if max_removed is None else max_removed
         return cls(
-            rows, offsets, counts.classes[entries], shares, weights, images, np.minimum(images, min_images), limit
+            rows=rows,
+            offsets=offsets,
+            classes=counts.classes[entries],
+            shares=counts.entry_weights(level)[entries],
+            weights=counts.weights(level).astype(np.float64),
+            images=images,
+            floors=np.minimum(images, min_images),
+            max_removed=len(counts) if max_removed is None else max_removed,
         )
 
     def holders(self) -> tuple[np.ndarray, np.ndarray]:
         """The images of each class, as offsets and entries."""
         offsets = offsets_of(self.images)
         return offsets, _transpose(self.offsets, self.classes, offsets[:-1].copy())
+
+
+class Outcome(NamedTuple):
+    kept: np.ndarray  # (N,) whether each image stays
+    gini: float
 
 
 def seeded_order(count: int, seed: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -32,44 +33,57 @@ def split_dataset(
     """
     dataset = as_dataset(dataset)
     group_by = None if group_by is None else str(group_by)
-    split, source = split or dataset.main_split, dataset.split(split)
-    counts, is_held_out = source.counts, split != dataset.main_split
-    if is_held_out and not (split == "val" and 0 < test < 1):
-        raise InputError("Train can be cut into more splits, and val into val and test, as in --split val --test 0.5.")
-    if not (is_held_out or (min(val, test) >= 0 and 0 < val + test < 1)):
-        raise InputError("--val and --test are shares of the images, such as 0.2, that must leave some for train.")
-    wanted = {"val": 1 - test, "test": test} if is_held_out else {"train": 1 - val - test, "val": val, "test": test}
-    shares = {name: share for name, share in wanted.items() if share}
-    keys, unit_of = np.unique(_with_copies_joined(group_keys(source, group_by), dataset, source), return_inverse=True)
+    split = split or dataset.main_split
+    source = dataset.split(split)
+    counts = source.counts
+    shares = _shares(split, dataset.main_split, val, test)
+    groups = _with_copies_joined(group_keys(source, group_by), dataset, source)
+    keys, unit_of = np.unique(groups, return_inverse=True)
     if len(keys) < len(shares):
         found = plural(len(keys), "group" if group_by else "distinct image")
         raise InputError(f"{source.origin}: {found} cannot fill {len(shares)} splits.")
 
-    # A unit is an image or a group. Its entries weigh as many images as hold the class.
-    units = ClassCounts.from_entries(
-        keys.tolist(),
-        counts.names,
-        unit_of[counts.rows],
-        counts.classes,
-        np.ones(len(counts.classes), int),
-        np.ones((len(keys), 2), int),
-    )
-    problem = Problem.of(units, "pixel", 1, None, seed)
-    sides = np.empty(len(keys), int)
-    sides[problem.rows] = _stratify(
-        problem, *problem.holders(), np.bincount(unit_of)[problem.rows], np.array(list(shares.values()))
-    )
-    parts = {name: counts.take(np.flatnonzero(sides[unit_of] == side)) for side, name in enumerate(shares)}
+    sides = _sides_of_images(counts, keys.tolist(), unit_of, list(shares.values()), seed)
+    parts = {name: counts.take(np.flatnonzero(sides == side)) for side, name in enumerate(shares)}
+    present = counts.weights() > 0
     statistics = {
-        name: {
-            "images": len(part),
-            "missing_classes": np.flatnonzero((part.weights() == 0) & (problem.images > 0)).tolist(),
-        }
+        name: {"images": len(part), "missing_classes": np.flatnonzero(present & (part.weights() == 0)).tolist()}
         for name, part in parts.items()
     }
     grouping = Path(group_by).name if group_by and os.path.isfile(group_by) else group_by
     parameters = {"strategy": "split", "val": val, "test": test, "group_by": grouping, "seed": seed}
     return make_manifest(dataset, split, {name: part.ids for name, part in parts.items()}, parameters, statistics)
+
+
+def _shares(split: str, main_split: str, val: float, test: float) -> dict[str, float]:
+    """Of the images of `split`, for each new split that gets any."""
+    if split != main_split:
+        if split == "val" and 0 < test < 1:
+            return {"val": 1 - test, "test": test}
+        raise InputError("Train can be cut into more splits, and val into val and test, as in --split val --test 0.5.")
+    if not (min(val, test) >= 0 and 0 < val + test < 1):
+        raise InputError("--val and --test are shares of the images, such as 0.2, that must leave some for train.")
+    shares = {"train": 1 - val - test, "val": val, "test": test}
+    return {name: share for name, share in shares.items() if share}
+
+
+def _sides_of_images(
+    counts: ClassCounts, keys: list[str], unit_of: np.ndarray, shares: list[float], seed: int
+) -> np.ndarray:
+    """A unit is an image or a group. It is counted as an image of size 1, with a pixel for each image of a class."""
+    units = ClassCounts.from_entries(
+        keys,
+        counts.names,
+        unit_of[counts.rows],
+        counts.classes,
+        pixels=np.ones(len(counts.classes), int),
+        sizes=np.ones((len(keys), 2), int),
+    )
+    problem = Problem.of(units, "pixel", 1, None, seed)
+    sizes = np.bincount(unit_of)[problem.rows]
+    sides = np.empty(len(keys), int)
+    sides[problem.rows] = _stratify(problem, *problem.holders(), sizes, np.array(shares))
+    return sides[unit_of]
 
 
 def _with_copies_joined(keys: list[str], dataset: Dataset, source: Split) -> list[str]:
@@ -87,58 +101,103 @@ def _with_copies_joined(keys: list[str], dataset: Dataset, source: Split) -> lis
     for pair in copies:
         first, second = sorted(root(keys[source.counts.row_of[identities[row].image]]) for row in pair)
         leader[second] = first
-    if copied := sorted({identities[row].image for pair in copies for row in pair}):
+    copied = sorted({identities[row].image for pair in copies for row in pair})
+    if copied:
         log.info(f"{plural(len(copied), 'image')} are copies of one another, and stay together: {some(copied)}")
     return list(map(root, keys))
 
 
-@njit(cache=True)
+class _Placement(NamedTuple):
+    """U units, S sides and C classes."""
+
+    sizes: np.ndarray  # (U,) images
+    sides: np.ndarray  # (U,) -1 until it is placed
+    images: np.ndarray  # (S, C) how many images of a side hold each class
+    units: np.ndarray  # (S, C) and how many of its units
+    room: np.ndarray  # (S,) how many more images a side should get
+
+
 def _stratify(
     problem: Problem, offsets: np.ndarray, holders: np.ndarray, sizes: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """Each unit's side. Rarest class first, a unit goes where that class is most lacking (Sechidis et al., 2011)."""
-    sides = np.full(len(sizes), -1)
-    weights = np.zeros((len(shares), len(problem.weights)))
-    units = np.zeros(weights.shape, np.int64)
-    total = sizes.sum()
-    room = shares * total
-    state = sides, weights, units, room
-    rarest_first = np.argsort(problem.images, kind="mergesort")
-    for label in rarest_first:
-        for unit in holders[offsets[label] : offsets[label + 1]]:
-            if sides[unit] < 0:
-                lack = shares * problem.weights[label] - weights[:, label] + 1e-9 * room / total
-                empty = units[:, label] == 0
-                _move(problem, unit, np.argmax(empty) if empty.any() else np.argmax(lack), sizes, state)
-    for unit in np.flatnonzero(sides < 0):
-        _move(problem, unit, np.argmax(room), sizes, state)
-
-    # A class's units may all have gone to one side for the sake of rarer classes.
-    for side in range(len(shares)):
-        for label in rarest_first:
-            for unit in holders[offsets[label] : offsets[label + 1]]:
-                if units[side, label] == 0 and is_removable(problem, unit, units[sides[unit]]):
-                    _move(problem, unit, side, sizes, state)
-    # Even out the sizes, with the units whose rarest class is the most frequent.
-    rarity = np.full(len(sizes), len(sizes) + 1)
-    for label in rarest_first[::-1]:
-        rarity[holders[offsets[label] : offsets[label + 1]]] = problem.images[label]
-    for unit in np.argsort(-rarity, kind="mergesort"):
-        side = int(np.argmax(room))
-        if room[side] - room[sides[unit]] > sizes[unit] + 1e-6 and is_removable(problem, unit, units[sides[unit]]):
-            _move(problem, unit, side, sizes, state)
-    for side in range(len(shares)):  # no side stays empty, even at the cost of a class
-        if not (sides == side).any():
-            crowded = np.flatnonzero(sides == np.argmax(np.bincount(sides)))
-            _move(problem, crowded[np.argmax(rarity[crowded])], side, sizes, state)
-    return sides
+    """Each unit's side."""
+    shape = len(shares), len(problem.weights)
+    placement = _Placement(
+        sizes=sizes,
+        sides=np.full(len(sizes), -1),
+        images=np.zeros(shape),
+        units=np.zeros(shape, np.int64),
+        room=shares * sizes.sum(),
+    )
+    rarest_first = np.argsort(problem.images, kind="stable")
+    _place(problem, offsets, holders, rarest_first, shares, placement)
+    _spread_classes(problem, offsets, holders, rarest_first, placement)
+    _even_out(problem, offsets, holders, rarest_first, placement)
+    return placement.sides
 
 
 @njit(cache=True)
-def _move(problem: Problem, unit: int, side: int, sizes: np.ndarray, state: tuple) -> None:
-    sides, weights, units, room = state
-    for own, sign in ((sides[unit], -1), (side, 1)):
-        if own >= 0:
-            shift(problem, unit, sign, weights[own], units[own])
-            room[own] -= sign * sizes[unit]
+def _place(
+    problem: Problem,
+    offsets: np.ndarray,
+    holders: np.ndarray,
+    rarest_first: np.ndarray,
+    shares: np.ndarray,
+    placement: _Placement,
+) -> None:
+    """Rarest class first, a unit goes where that class is most lacking (Sechidis et al., 2011)."""
+    sizes, sides, images, units, room = placement
+    total = sizes.sum()
+    for label in rarest_first:
+        for unit in holders[offsets[label] : offsets[label + 1]]:
+            if sides[unit] < 0:
+                lack = shares * problem.weights[label] - images[:, label] + 1e-9 * room / total
+                empty = units[:, label] == 0
+                side = np.argmax(empty) if empty.any() else np.argmax(lack)
+                _move(problem, unit, side, placement)
+    for unit in np.flatnonzero(sides < 0):
+        _move(problem, unit, np.argmax(room), placement)
+
+
+@njit(cache=True)
+def _spread_classes(
+    problem: Problem, offsets: np.ndarray, holders: np.ndarray, rarest_first: np.ndarray, placement: _Placement
+) -> None:
+    """A class's units may all have gone to one side for the sake of rarer classes."""
+    sides, units = placement.sides, placement.units
+    for side in range(len(units)):
+        for label in rarest_first:
+            for unit in holders[offsets[label] : offsets[label + 1]]:
+                if units[side, label] == 0 and is_removable(problem, unit, units[sides[unit]]):
+                    _move(problem, unit, side, placement)
+
+
+@njit(cache=True)
+def _even_out(
+    problem: Problem, offsets: np.ndarray, holders: np.ndarray, rarest_first: np.ndarray, placement: _Placement
+) -> None:
+    """Brings the sides to their sizes, with the units whose rarest class is the most frequent."""
+    sizes, sides, _, units, room = placement
+    commonness = np.full(len(sizes), len(sizes) + 1)
+    for label in rarest_first[::-1]:
+        commonness[holders[offsets[label] : offsets[label + 1]]] = problem.images[label]
+    for unit in np.argsort(-commonness, kind="mergesort"):
+        side = int(np.argmax(room))
+        if room[side] - room[sides[unit]] > sizes[unit] + 1e-6 and is_removable(problem, unit, units[sides[unit]]):
+            _move(problem, unit, side, placement)
+    for side in range(len(room)):  # no side stays empty, even at the cost of a class
+        if not (sides == side).any():
+            crowded = np.flatnonzero(sides == np.argmax(np.bincount(sides)))
+            _move(problem, crowded[np.argmax(commonness[crowded])], side, placement)
+
+
+@njit(cache=True)
+def _move(problem: Problem, unit: int, side: int, placement: _Placement) -> None:
+    sizes, sides, images, units, room = placement
+    previous = sides[unit]
+    if previous >= 0:
+        shift(problem, unit, -1, images[previous], units[previous])
+        room[previous] += sizes[unit]
+    shift(problem, unit, 1, images[side], units[side])
+    room[side] -= sizes[unit]
     sides[unit] = side
