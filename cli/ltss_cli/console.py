@@ -70,11 +70,15 @@ class Notices(logging.Handler):
         self.shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message, is_warning = record.getMessage(), record.levelno >= logging.WARNING
-        if message not in self.shown:
-            self.shown.add(message)
-            self.warnings += [message] * is_warning
-            say("Warning: " * is_warning + message, "yellow" if is_warning else "dim", stderr=True)
+        message = record.getMessage()
+        if message in self.shown:
+            return
+        self.shown.add(message)
+        if record.levelno >= logging.WARNING:
+            self.warnings.append(message)
+            say(f"Warning: {message}", "yellow", stderr=True)
+        else:
+            say(message, "dim", stderr=True)
 
 
 @contextmanager
@@ -83,7 +87,8 @@ def attached() -> Iterator[None]:
     if any(isinstance(handler, Notices) for handler in log.handlers):
         yield
         return
-    handler, level = Notices(), log.level
+    handler = Notices()
+    level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     token = display.set(_bar if sys.stderr.isatty() and is_first_process() else _lines)
@@ -117,7 +122,10 @@ def _bar(description: str, total: int, done: int) -> Iterator[Advance]:
         task = bar.add_task(description, total=total, completed=done, status="")
 
         def advance(amount: int = 1, status: str = "") -> None:
-            bar.update(task, advance=amount, status=status) if status else bar.advance(task, amount)
+            if status:
+                bar.update(task, advance=amount, status=status)
+            else:
+                bar.advance(task, amount)
 
         yield advance
 
@@ -130,14 +138,18 @@ def _bar_console() -> "Console":
 @contextmanager
 def _lines(description: str, total: int, done: int) -> Iterator[Advance]:
     start = printed = time.monotonic()
-    count, latest = done, ""
+    count = done
+    latest = ""
 
     def advance(amount: int = 1, status: str = "") -> None:
         nonlocal count, latest, printed
-        count, latest, now = count + amount, status or latest, time.monotonic()
+        count += amount
+        latest = status or latest
+        now = time.monotonic()
         if now - printed > LINE_EVERY or (count == total and status):
             left = timedelta(seconds=round((now - start) / max(1, count - done) * (total - count)))
-            say(" · ".join(filter(None, (f"{description} {count:,}/{total:,}", latest, f"{left} left"))), stderr=True)
+            parts = f"{description} {count:,}/{total:,}", latest, f"{left} left"
+            say(" · ".join(filter(None, parts)), stderr=True)
             printed = now
 
     yield advance

@@ -17,30 +17,29 @@ _ROWS = {
     "mean_over_median": "Mean / median",
     "max": "Largest",
     "min": "Smallest",
+    "absent": "Absent classes",
 }
 
 
 def size_of(summary: dict[str, Any]) -> str:
-    return ", ".join(
-        plural(summary[key], noun)
-        for key, noun in (("images", "image"), ("classes", "class"), ("instances", "instance"))
-        if summary[key] is not None
-    )
+    nouns = {"images": "image", "classes": "class", "instances": "instance"}
+    return ", ".join(plural(summary[key], noun) for key, noun in nouns.items() if summary[key] is not None)
 
 
 def show_distribution(distribution: Distribution) -> None:
-    summary, levels = distribution.summary(), list(distribution.weights)
+    summary = distribution.summary()
+    levels = list(distribution.weights)
     say(size_of(summary))
     rows = [
         ["Gini", *(number(summary[level]["gini"], 3) for level in levels)],
         ["Verdict", *(summary[level]["verdict"] or "n/a" for level in levels)],
     ]
     rows += [[title, *(number(summary[level][key]) for level in levels)] for key, title in _ROWS.items()]
-    rows.append(["Absent classes", *(number(summary[level]["absent"]) for level in levels)])
     show_table(["", *(f"{level} level" for level in levels)], rows)
     names = [printable(name) for name in distribution.names]
     for level, weights in distribution.weights.items():
-        ids, order = distribution.class_ids(level), np.argsort(-weights, kind="stable")
+        ids = distribution.class_ids(level)
+        order = np.argsort(-weights, kind="stable")
         weighed = [f"{names[ids[place]]} ({number(weights[place])})" for place in order if weights[place]]
         rows = [["head", "; ".join(weighed[:NAMED])], ["tail", "; ".join(weighed[::-1][:NAMED])]]
         if level == levels[0] and not weights.all():
@@ -52,20 +51,16 @@ def show_distribution(distribution: Distribution) -> None:
 
 def show_side_by_side(summaries: dict[str, dict[str, Any]]) -> None:
     """A row for each input and level, as in the survey's Tables 3 and 10."""
-    rows = [
-        [
-            label,
-            level,
-            number(summary["images"]),
-            number(summary["classes"]),
-            *(number(own[key]) for key in ("max", "min", "imbalance_factor", "std", "mean_over_median")),
-            number(own["gini"], 3),
-            _SHORT_VERDICTS.get(own["verdict"], "n/a"),
-        ]
-        for level in LEVELS
-        for label, summary in summaries.items()
-        if (own := summary[level])
-    ]
+    rows = []
+    for level in LEVELS:
+        for label, summary in summaries.items():
+            measures = summary[level]
+            if not measures:
+                continue
+            sizes = [number(summary["images"]), number(summary["classes"])]
+            spread = [number(measures[key]) for key in ("max", "min", "imbalance_factor", "std", "mean_over_median")]
+            verdict = _SHORT_VERDICTS.get(measures["verdict"], "n/a")
+            rows.append([label, level, *sizes, *spread, number(measures["gini"], 3), verdict])
     show_table(
         ["", "level", "images", "classes", "max", "min", "max/min", "std", "mean/\nmedian", "Gini", "long\ntail"],
         rows,

@@ -19,7 +19,7 @@ from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import distribution_figure
 from ltss_data.masks.pictures import as_image
 from ltss_data.stats.counts import ClassCounts
-from ltss_data.stats.measures import frequency_groups, group_names
+from ltss_data.stats.measures import Distribution, frequency_groups, group_names
 from ltss_data.support.errors import InputError
 from ltss_data.support.outputs import open_output
 from ltss_data.support.ragged import take_rows
@@ -36,56 +36,69 @@ def write_dataset_report(
 
 
 def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None) -> None:
-    split, has_images = split or dataset.main_split, not isinstance(dataset, CountTable)
+    split = split or dataset.main_split
+    has_images = not isinstance(dataset, CountTable)
     findings = defaultdict(list)
-    for finding in check_dataset(dataset, workers=workers) if has_images else ():
-        findings[finding.kind].append(finding)
+    if has_images:
+        for finding in check_dataset(dataset, workers=workers):
+            findings[finding.kind].append(finding)
     main = dataset.distribution(split)
     label = "subset" if isinstance(dataset, Subset) else split
     shown = {"source": dataset.source_split(split).distribution()} if isinstance(dataset, Subset) else {}
     shown[label] = main
     val = dataset.distribution("val") if "val" in dataset.split_names and split != "val" else None
-
-    rows: list[dict[str, Any]] = [{"id": index, "name": name} for index, name in enumerate(main.names)]
-    for level, weights in main.weights.items():
-        for index, weight, group in zip(
-            main.class_ids(level), weights.tolist(), group_names(frequency_groups(weights))
-        ):
-            rows[index][level] = weight, group
-    rare, data = [], dataset.split(split) if has_images else None
-    if data:
-        images = data.counts.weights()
-        rarest_first = [int(index) for index in np.argsort(images, kind="stable") if images[index]]
-        rare_group = set(frequency_groups(images)["rare"])
-        rare = [
-            {"name": main.names[index], "images": images[index], "companions": _companions(data.counts, index, images)}
-            | {"crops": _crops(data, index) if rank < RAREST_SHOWN else []}
-            for rank, index in enumerate(rarest_first)
-            if index in rare_group or rank < RAREST_SHOWN
-        ]
+    summaries = {name: distribution.summary() for name, distribution in shown.items()}
+    if val:
+        summaries["val"] = val.summary()
     write_page(
         path,
         "dataset.html",
         title=dataset.name,
         split=split,
-        summaries={name: own.summary() for name, own in (shown | ({"val": val} if val else {})).items()},
+        summaries=summaries,
         levels=list(main.weights),
         figure=distribution_figure(shown),
         val_figure=val and distribution_figure({label: main, "val": val}, shaded=label),
         val_images=val and val.weights["image"].tolist(),
-        rows=rows,
-        rare=rare,
+        rows=_class_rows(main),
+        rare=_rare_classes(dataset.split(split)) if has_images else [],
         checked=has_images,
         findings=findings,
         findings_shown=FINDINGS_SHOWN,
     )
 
 
+def _class_rows(distribution: Distribution) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{"id": label, "name": name} for label, name in enumerate(distribution.names)]
+    for level, weights in distribution.weights.items():
+        groups = group_names(frequency_groups(weights))
+        for label, weight, group in zip(distribution.class_ids(level), weights.tolist(), groups):
+            rows[label][level] = weight, group
+    return rows
+
+
+def _rare_classes(split: Split) -> list[dict[str, Any]]:
+    """The rare group, and at least the rarest few classes, which also get crops."""
+    counts = split.counts
+    images = counts.weights()
+    rarest_first = [int(label) for label in np.argsort(images, kind="stable") if images[label]]
+    rare_group = set(frequency_groups(images)["rare"])
+    return [
+        {
+            "name": counts.names[label],
+            "images": images[label],
+            "companions": _companions(counts, label, images),
+            "crops": _crops(split, label) if rank < RAREST_SHOWN else [],
+        }
+        for rank, label in enumerate(rarest_first)
+        if label in rare_group or rank < RAREST_SHOWN
+    ]
+
+
 def _companions(counts: ClassCounts, label: int, images: np.ndarray) -> list[tuple[str, float]]:
     """The classes that most often share an image with it, and in what share of its images. Ties go to the rarer."""
-    together = np.bincount(
-        counts.classes[take_rows(counts.offsets, counts.rows[counts.classes == label])[1]], minlength=len(images)
-    )
+    _, entries = take_rows(counts.offsets, counts.rows[counts.classes == label])
+    together = np.bincount(counts.classes[entries], minlength=len(images))
     together[label] = 0
     return [
         (counts.names[other], together[other] / images[label])
@@ -95,8 +108,10 @@ def _companions(counts: ClassCounts, label: int, images: np.ndarray) -> list[tup
 
 
 def _crops(split: Split, label: int) -> list[tuple[str, Image.Image]]:
+    if not split.listing:
+        return []
     crops = []
-    for image_id in split.counts.largest_holders(label, CROPS) if split.listing else ():
+    for image_id in split.counts.largest_holders(label, CROPS):
         with suppress(InputError):  # the page's check reports such files
             if image_id in split.pictures:
                 picture, labels = split.sample(image_id)

@@ -39,7 +39,8 @@ def write_run_report(
 def _write(
     entries: list[Entry], path: Path, split: Split | None, predictors: Mapping[str, Predict], allow_mixed: bool
 ) -> None:
-    comparison, first = compare(entries, allow_mixed=allow_mixed), entries[0].evaluation
+    comparison = compare(entries, allow_mixed=allow_mixed)
+    weights = entries[0].evaluation.weights
     scores = {entry.label: entry.evaluation.scores(rule="truth") for entry in entries}
     metrics = {entry.label: entry.run.metrics() for entry in entries if entry.run}
     scalings = {entry.label: entry.run.record.scaling for entry in entries if entry.run}
@@ -50,31 +51,25 @@ def _write(
         caption=caption(comparison),
         table=cells(comparison, "\n"),
         training_figure=metrics and training_figure(metrics),
-        iou_figure=iou_figure({label: own["iou"] for label, own in scores.items()}, first.weights),
+        iou_figure=iou_figure({label: scores[label]["iou"] for label in scores}, weights),
         tails={entry.label: _tail_rows(entry, scores[entry.label]) for entry in entries},
-        examples=_examples(split, first.weights["image"], predictors, scalings) if split and predictors else [],
+        examples=_examples(split, weights["image"], predictors, scalings) if split and predictors else [],
     )
 
 
 def _tail_rows(entry: Entry, scores: dict[str, Any]) -> list[dict[str, Any]]:
-    evaluation, progress = entry.evaluation, entry.run.progress() if entry.run else {}
-    images, names = evaluation.weights["image"], evaluation.names
-    tail = {
-        label
-        for groups in scores["groups"].values()
-        for name in ("rare", "common")
-        for label in groups[name]["classes"]
-    }
+    evaluation = entry.evaluation
+    progress = entry.run.progress() if entry.run else {}
+    images = evaluation.weights["image"]
+    names = evaluation.names
+    tail: set[int] = set()
+    for level_groups in scores["groups"].values():
+        tail.update(level_groups["rare"]["classes"], level_groups["common"]["classes"])
     _, truth, prediction, pixels = evaluation.confusion.columns()
-    groups, rows = group_names(frequency_groups(images)), []
+    groups = group_names(frequency_groups(images))
+    rows = []
     for label in sorted(tail, key=lambda label: (images[label], label)):
-        taken = np.bincount(prediction[truth == label], pixels[truth == label], len(names))
-        total, taken[label] = taken.sum(), 0
-        mistakes = [
-            (names[other], 100 * taken[other] / total)
-            for other in np.argsort(-taken)[:MISTAKES]
-            if taken[other] > total / 200
-        ]
+        predicted = np.bincount(prediction[truth == label], pixels[truth == label], len(names))
         exposure = [progress[key][label] if any(progress.get(key, ())) else None for key in ("seen", "matched")]
         counts = [images[label], *exposure, scores["support"]["images"][label]]
         rows.append(
@@ -83,20 +78,30 @@ def _tail_rows(entry: Entry, scores: dict[str, Any]) -> list[dict[str, Any]]:
                 "group": groups[label],
                 "counts": counts,
                 "iou": scores["iou"][label],
-                "mistakes": mistakes,
+                "mistakes": _mistakes(predicted, label, names),
             }
         )
     return rows
+
+
+def _mistakes(predicted: np.ndarray, label: int, names: list[str]) -> list[tuple[str, float]]:
+    """The other classes that took most of a class's pixels, in percent. Those under 0.5% are left out."""
+    total = predicted.sum()
+    taken = predicted.copy()
+    taken[label] = 0
+    worst = np.argsort(-taken)[:MISTAKES]
+    return [(names[other], 100 * taken[other] / total) for other in worst if taken[other] > total / 200]
 
 
 def _examples(
     split: Split, train_images: np.ndarray, predictors: Mapping[str, Predict], scalings: Mapping[str, Scaling]
 ) -> list[dict[str, Any]]:
     """The rarest classes that were trained on, each in the scored image that shows most of it."""
-    names, scored, examples = split.classes.names, split.counts.weights(), []
-    for label in [label for label in np.argsort(train_images, kind="stable") if train_images[label] and scored[label]][
-        :EXAMPLES
-    ]:
+    names = split.classes.names
+    scored = split.counts.weights()
+    rarest_first = [label for label in np.argsort(train_images, kind="stable") if train_images[label] and scored[label]]
+    examples = []
+    for label in rarest_first[:EXAMPLES]:
         (image_id,) = split.counts.largest_holders(label, 1)
         pixels, truth = split.sample(image_id)
         picture = as_image(pixels)

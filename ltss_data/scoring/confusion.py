@@ -24,7 +24,7 @@ class Confusion:
 
     def update(self, prediction: Any, truth: Any, ids: str | Sequence[str] | None = None) -> None:
         """Adds one (H, W) pair of label maps or a (B, H, W) batch: arrays, or tensors on any device."""
-        prediction, truth = (np.asarray(maps.cpu() if hasattr(maps, "cpu") else maps) for maps in (prediction, truth))
+        prediction, truth = _as_array(prediction), _as_array(truth)
         if prediction.shape != truth.shape or truth.ndim not in (2, 3):
             raise InputError(
                 f"The prediction's shape is {prediction.shape} and the truth's {truth.shape}. "
@@ -32,26 +32,23 @@ class Confusion:
             )
         if truth.ndim == 2:
             prediction, truth = prediction[None], truth[None]
-        ids = [ids] if isinstance(ids, str) else ids or [f"#{len(self.images) + at}" for at in range(len(truth))]
-        counted = [self._count(*pair) for pair in zip(prediction, truth)]
-        for image_id, entries in list(zip(ids, counted, strict=True)):
+        if isinstance(ids, str):
+            ids = [ids]
+        elif not ids:
+            ids = [f"#{len(self.images) + at}" for at in range(len(truth))]
+        # The whole batch is checked before any of it is added.
+        counted = list(zip(ids, map(self._count, prediction, truth), strict=True))
+        for image_id, entries in counted:
             self.add(image_id, entries)
 
     def _count(self, prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        for labels in (prediction, truth):
-            if labels.dtype.kind not in "iub" or (labels.itemsize > 4 and np.abs(labels).max() >= 2**31):
-                raise InputError(
-                    f"Label maps must hold class ids, and this one holds {labels.dtype} up to {labels.max()}."
-                )
-        truth, prediction = (
-            labels.astype(labels.dtype.newbyteorder("="), copy=False) for labels in (truth, prediction)
-        )
+        prediction, truth = _as_class_ids(prediction), _as_class_ids(truth)
         true, predicted, pixels = grey_mask(truth).joint_histogram(grey_mask(prediction)).T
-        true, predicted = true.astype(np.int32).astype(truth.dtype), predicted.astype(np.int32).astype(prediction.dtype)
-        entries = np.stack([true.astype(np.int64), predicted.astype(np.int64), pixels], axis=1)
+        entries = np.stack([_signed(true, truth.dtype), _signed(predicted, prediction.dtype), pixels], axis=1)
         entries = entries[(entries[:, 0] != IGNORE) & (entries[:, 0] != self.ignore)]
-        for column, name in enumerate(("truth", "prediction")):
-            if len(outside := entries[(entries[:, column] < 0) | (entries[:, column] >= self.classes), column]):
+        for name, labels in (("truth", entries[:, 0]), ("prediction", entries[:, 1])):
+            outside = labels[(labels < 0) | (labels >= self.classes)]
+            if len(outside):
                 raise InputError(f"The {name} holds {outside[0]}, and the classes are 0 to {self.classes - 1}.")
         return entries
 
@@ -82,3 +79,19 @@ class Confusion:
         matrix = np.zeros((self.classes, self.classes), np.int64)
         np.add.at(matrix, (truth, prediction), pixels)
         return matrix
+
+
+def _as_array(maps: Any) -> np.ndarray:
+    return np.asarray(maps.cpu() if hasattr(maps, "cpu") else maps)
+
+
+def _as_class_ids(labels: np.ndarray) -> np.ndarray:
+    """In this machine's byte order."""
+    if labels.dtype.kind not in "iub" or (labels.itemsize > 4 and np.abs(labels).max() >= 2**31):
+        raise InputError(f"Label maps must hold class ids, and this one holds {labels.dtype} up to {labels.max()}.")
+    return labels.astype(labels.dtype.newbyteorder("="), copy=False)
+
+
+def _signed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A mask's values are unsigned, so this gives them back the sign that they had as `dtype`."""
+    return values.astype(np.int32).astype(dtype).astype(np.int64)

@@ -28,9 +28,12 @@ def require_grouping(grouping: str, levels: list[str] | None) -> list[Level]:
     if grouping not in GROUPINGS:
         raise unknown("grouping", grouping, GROUPINGS)
     possible: list[Level] = ["image"] if grouping in IMAGE_COUNTS_ONLY else ["image", "pixel"]
-    for level in set(levels or ()) - set(possible):
-        raise InputError(f"The {grouping} groups have no '{level}' level. Use --splits {','.join(possible)}.")
-    return [level for level in possible if level in (levels or possible)]
+    if not levels:
+        return possible
+    for level in levels:
+        if level not in possible:
+            raise InputError(f"The {grouping} groups have no '{level}' level. Use --splits {','.join(possible)}.")
+    return [level for level in possible if level in levels]
 
 
 def group_classes(

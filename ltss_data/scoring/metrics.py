@@ -26,14 +26,17 @@ class Tallies:
     @classmethod
     def of(cls, confusion: Confusion, resamples: int = RESAMPLES) -> "Tallies":
         """The resamples depend only on the number of images, so those of two models on one split are paired."""
-        images, columns = len(confusion.images), confusion.columns()
+        images = len(confusion.images)
+        columns = confusion.columns()
         rng = np.random.default_rng(0)
         tallies = np.zeros((1 + resamples, 3, confusion.classes), np.int64)
         for start in range(0, len(tallies), BLOCK):
             block = tallies[start : start + BLOCK]
-            uses, sums = np.ones((BLOCK, images), np.int32), np.zeros((3, confusion.classes, BLOCK), np.int64)
-            for row in range(start == 0, len(block) if images else 0):
-                uses[row] = np.bincount(rng.integers(images, size=images), minlength=images)
+            uses = np.ones((BLOCK, images), np.int32)
+            for row in range(len(block)):
+                if images and start + row > 0:  # the very first row is the split itself
+                    uses[row] = np.bincount(rng.integers(images, size=images), minlength=images)
+            sums = np.zeros((3, confusion.classes, BLOCK), np.int64)
             _tally(uses.T.copy(), *columns, sums)
             block[:] = sums.transpose(2, 0, 1)[: len(block)]
         return cls(*tallies.transpose(1, 0, 2))
@@ -65,12 +68,13 @@ def _tally(
 ) -> None:
     """uses (images, BLOCK) → out (3, C, BLOCK)"""
     for entry in range(len(images)):
-        own, count = uses[images[entry]], pixels[entry]
+        image_uses = uses[images[entry]]
+        count = pixels[entry]
         for kind, label in enumerate((truth[entry], truth[entry], prediction[entry])):
-            if kind or truth[entry] == prediction[entry]:
+            if kind > 0 or truth[entry] == prediction[entry]:  # the kinds are correct, true and predicted
                 sums = out[kind, label]
                 for resample in range(BLOCK):
-                    sums[resample] += own[resample] * count
+                    sums[resample] += image_uses[resample] * count
 
 
 def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -93,4 +97,6 @@ def estimate(values: np.ndarray) -> float | None:
 def interval(values: np.ndarray) -> list[float] | None:
     """The middle 95% of the resamples."""
     resampled = values[1:][~np.isnan(values[1:])]
-    return np.percentile(resampled, [2.5, 97.5]).tolist() if len(resampled) and not np.isnan(values[0]) else None
+    if np.isnan(values[0]) or not len(resampled):
+        return None
+    return np.percentile(resampled, [2.5, 97.5]).tolist()

@@ -9,9 +9,15 @@ from ltss_data.support.files import write_csv, write_json, write_text
 from ltss_data.support.outputs import open_output
 from ltss_data.support.text import number
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "Δ": r"$\Delta$"} | {
-    mark: "\\" + mark for mark in "&%$#_{}"
+_LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "±": r"$\pm$",
+    "Δ": r"$\Delta$",
 }
 
 
@@ -39,28 +45,25 @@ def cells(comparison: dict[str, Any], gap: str = " ") -> list[list[str]]:
     columns = comparison["columns"]
     table = [["", "mIoU", *columns[1:]]]
     for row in comparison["rows"]:
-        label = printable(row["label"]) + (f" ({len(row['runs'])} seeds)" if len(row["runs"]) > 1 else "")
-        spreads = {column: "" if spread is None else f" ± {spread:.1f}" for column, spread in row["spread"].items()}
-        table.append(
-            [
-                label,
-                *(
-                    f"{number(row['scores'][c], 1)}{spreads[c]}{gap}{span(row['intervals'][c])}".strip()
-                    for c in columns
-                ),
-            ]
-        )
+        label = printable(row["label"])
+        if len(row["runs"]) > 1:
+            label += f" ({len(row['runs'])} seeds)"
+        table.append([label, *(_score_cell(row, column, gap) for column in columns)])
         if row["delta"]:
-            table.append(
-                [
-                    "Δ",
-                    *(
-                        f"{number(row['delta'][c], 1, '+')}{gap}{span(row['delta_intervals'][c], '+')}".strip()
-                        for c in columns
-                    ),
-                ]
-            )
+            table.append(["Δ", *(_delta_cell(row, column, gap) for column in columns)])
     return table
+
+
+def _score_cell(row: dict[str, Any], column: str, gap: str) -> str:
+    score = number(row["scores"][column], 1)
+    if row["spread"][column] is not None:
+        score += f" ± {row['spread'][column]:.1f}"
+    return f"{score}{gap}{span(row['intervals'][column])}".strip()
+
+
+def _delta_cell(row: dict[str, Any], column: str, gap: str) -> str:
+    delta = number(row["delta"][column], 1, "+")
+    return f"{delta}{gap}{span(row['delta_intervals'][column], '+')}".strip()
 
 
 def markdown(comparison: dict[str, Any]) -> str:
@@ -72,11 +75,7 @@ def markdown(comparison: dict[str, Any]) -> str:
 
 def latex(comparison: dict[str, Any]) -> str:
     """It needs the booktabs package."""
-    # The braces keep a cell that starts with [ or * from being read as part of the \\ before it.
-    header, *rows = (
-        " & ".join("{" + cell.translate(str.maketrans(_LATEX)) + "}" for cell in row) + r" \\"
-        for row in cells(comparison)
-    )
+    header, *rows = map(_latex_row, cells(comparison))
     opening = rf"\begin{{tabular}}{{l{'r' * len(comparison['columns'])}}}"
     return "\n".join(
         [
@@ -91,6 +90,12 @@ def latex(comparison: dict[str, Any]) -> str:
             "",
         ]
     )
+
+
+def _latex_row(row: list[str]) -> str:
+    # The braces keep a cell that starts with [ or * from being read as part of the \\ before it.
+    braced = ["{" + cell.translate(str.maketrans(_LATEX)) + "}" for cell in row]
+    return " & ".join(braced) + r" \\"
 
 
 def export_comparison(comparison: dict[str, Any], path: str | Path, force: bool = False) -> None:
