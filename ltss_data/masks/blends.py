@@ -22,7 +22,8 @@ def describe_blends(source: MaskFile) -> str:
     coloured = mask.kind is Kind.COLOUR
     pixels = pack_colours(mask.pixels) if coloured else mask.pixels
     if mask.pixels.shape[2:] == (4,) and (pixels == pixels[0, 0]).all():  # only alpha can hold the label
-        coloured, pixels = False, mask.pixels[..., 3]
+        coloured = False
+        pixels = mask.pixels[..., 3]
     corner = pixels[:-1, :-1]
     in_block = (corner == pixels[1:, :-1]) & (corner == pixels[:-1, 1:]) & (corner == pixels[1:, 1:])
     values, areas = np.unique(pixels, return_counts=True)

@@ -80,12 +80,13 @@ class Mask(NamedTuple):
         if self.palette is not None:
             codes = self.palette[values]
         else:
-            codes = values | self.kind << KIND_AT if self.kind else values
+            codes = values if self.kind == Kind.GREY_8 else values | (self.kind << KIND_AT)
         if self.pixels.shape[2:] == (4,):
-            codes = codes | 255 - (values >> 24) << TRANSPARENCY_AT
+            transparency = 255 - (values >> 24)
+            codes = codes | (transparency << TRANSPARENCY_AT)
         if self.no_data is not None:
             pixels = values & 0xFFFFFF if self.kind is Kind.COLOUR else values.astype(np.int32)
-            codes = np.where(pixels == self.no_data, codes | 1 << NO_DATA_AT, codes)
+            codes = np.where(pixels == self.no_data, codes | (1 << NO_DATA_AT), codes)
         return codes
 
 
@@ -101,11 +102,12 @@ def pack_colours(channels: np.ndarray) -> np.ndarray:
 
 
 def unpack_colours(colours: np.ndarray) -> np.ndarray:
-    return colours[..., None] >> np.array([0, 8, 16]) & 255
+    return (colours[..., None] >> np.array([0, 8, 16])) & 255
 
 
 @lru_cache(maxsize=64)
 def palette_codes(rgb: bytes, alpha: bytes = b"", kind: Kind = Kind.PALETTE) -> np.ndarray:
     colours = pack_colours(np.frombuffer(rgb[:768].ljust(768, b"\0"), np.uint8).reshape(256, 3))
     transparency = 255 - np.frombuffer(alpha[:256].ljust(256, b"\xff"), np.uint8).astype(np.int64)
-    return transparency << TRANSPARENCY_AT | kind << KIND_AT | np.arange(256, dtype=np.int64) << 24 | colours
+    indices = np.arange(256, dtype=np.int64)
+    return (transparency << TRANSPARENCY_AT) | (kind << KIND_AT) | (indices << 24) | colours

@@ -10,7 +10,8 @@ from ltss_data.masks.raster import Raster
 
 def mask_of(raster: Raster) -> Mask:
     """A white-is-zero file keeps its stored values: only their display is inverted."""
-    samples, no_data = raster.samples, _whole(raster.no_data)
+    samples = raster.samples
+    no_data = _whole(raster.no_data)
     if raster.palette is not None and samples.dtype == np.uint8 and not raster.has_alpha:
         codes = palette_codes(raster.palette, raster.palette_alpha)
         return Mask(np.ascontiguousarray(samples[..., 0]), Kind.PALETTE, codes, no_data)
@@ -22,7 +23,9 @@ def mask_of(raster: Raster) -> Mask:
 
 
 def _whole(no_data: float | None) -> int | None:
-    return int(no_data) if no_data is not None and abs(no_data) < 2**31 and no_data % 1 == 0 else None
+    if no_data is not None and abs(no_data) < 2**31 and no_data % 1 == 0:
+        return int(no_data)
+    return None
 
 
 @cache
@@ -45,7 +48,8 @@ def _numbers(raster: Raster) -> np.ndarray:
         missing = raster.missing()[..., 0]
         if values.dtype.kind != "f":  # what NaN and −1 turn into
             missing |= (values == np.iinfo(values.dtype).min) | (values == np.iinfo(values.dtype).max)
-        if len(others := values[changed & ~missing]):
+        others = values[changed & ~missing]
+        if len(others):
             raise UnreadableError(f"it holds {others[0]}; save whole class ids below 2,147,483,648")
         numbers[changed] = MISSING
     return numbers
@@ -62,7 +66,8 @@ def _of_bands(raster: Raster, no_data: int | None) -> Mask:
         if is_grey and np.all(np.equal(alpha, 255)):
             return grey_mask(_numbers(raster), no_data)
         samples = np.dstack([_eight_bits(colours), *alpha])
-        no_data = 255 if no_data == 65535 else no_data
+        if no_data == 65535:
+            no_data = 255
     if samples.shape[2] == 2:
         samples = samples[..., [0, 0, 0, 1]]
     colour = no_data * 0x010101 if no_data is not None and 0 <= no_data < 256 else None

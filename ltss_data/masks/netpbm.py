@@ -17,7 +17,8 @@ def decode_netpbm(data: bytes) -> Raster:
     assert header
     form, width, height, largest = map(int, header.groups())
     require_size(height, width)
-    bands, dtype = 3 if form in (3, 6) else 1, np.dtype(np.uint8 if largest < 256 else np.uint16)
+    bands = 3 if form in (3, 6) else 1
+    dtype = np.dtype(np.uint8 if largest < 256 else np.uint16)
     with decoding():
         if form in (2, 3):
             samples = np.array(re.sub(rb"#[^\r\n]*", b"", data[header.end() :]).split(), dtype)

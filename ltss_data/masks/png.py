@@ -34,11 +34,13 @@ def decode_png(data: bytes) -> Raster:
         raise UnreadableError(SEVERAL_FRAMES)
     if colour_type == PALETTE and not chunks.get(b"PLTE"):
         raise UnreadableError("damaged PNG: its palette is missing")
-    bands, stream = _BANDS[colour_type], chunks.get(b"IDAT", b"")
+    bands = _BANDS[colour_type]
+    stream = chunks.get(b"IDAT", b"")
     if interlaced:
         samples = _interlaced_samples(stream, height, width, bands, depth)
     else:
-        samples = _samples(_inflate(stream, _filtered_size(height, width, bands, depth)), height, width, bands, depth)
+        filtered = _inflate(stream, _filtered_size(height, width, bands, depth))
+        samples = _samples(filtered, height, width, bands, depth)
     exif = chunks.get(b"eXIf", b"")
     if colour_type == PALETTE:
         return Raster(samples, palette=chunks[b"PLTE"], palette_alpha=chunks.get(b"tRNS", b""), exif=exif)
@@ -64,8 +66,9 @@ def _samples(filtered: np.ndarray, height: int, width: int, bands: int, depth: i
     if not len(rows):
         raise UnreadableError("damaged PNG: a row has an unknown filter")
     if depth < 8:
-        unpacked = np.arange(256, dtype=np.uint8)[:, None] >> np.arange(8 - depth, -1, -depth, dtype=np.uint8)
-        rows = np.ascontiguousarray((unpacked & 2**depth - 1).take(rows, axis=0).reshape(height, -1)[:, :width])
+        shifts = np.arange(8 - depth, -1, -depth, dtype=np.uint8)
+        samples_of_byte = (np.arange(256, dtype=np.uint8)[:, None] >> shifts) & (2**depth - 1)
+        rows = np.ascontiguousarray(samples_of_byte.take(rows, axis=0).reshape(height, -1)[:, :width])
     elif depth == 16:
         rows = rows.view(">u2").astype("<u2")
     return rows.reshape(height, width, bands)

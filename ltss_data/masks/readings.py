@@ -23,23 +23,29 @@ class Readings:
     @classmethod
     def of(cls, codes: np.ndarray) -> "Readings":
         """Each code by itself."""
-        kinds, stored, rgb = codes >> KIND_AT & 255, codes.astype(np.int32).astype(np.int64), codes & 0xFFFFFF
-        numbers = np.select([kinds == Kind.COLOUR, kinds >= Kind.PALETTE], [_level(rgb), codes >> 24 & 255], stored)
+        kinds = (codes >> KIND_AT) & 255
+        stored = codes.astype(np.int32).astype(np.int64)
+        rgb = codes & 0xFFFFFF
+        indices = (codes >> 24) & 255
+        numbers = np.select([kinds == Kind.COLOUR, kinds >= Kind.PALETTE], [_level(rgb), indices], stored)
         widened = (kinds == Kind.GREY_16) & ((stored % 257 == 0) | (stored % 256 == 0))
         colours = np.select(
             [kinds >= Kind.PALETTE, widened, (stored >= 0) & (stored < 256)],
             [rgb, (stored >> 8) * GREY, stored * GREY],
             NO_READING,
         )
-        no_data = (codes >> NO_DATA_AT > 0) | (numbers == MISSING)
-        return cls(kinds, numbers, colours, 255 - (codes >> TRANSPARENCY_AT & 255), no_data)
+        alphas = 255 - ((codes >> TRANSPARENCY_AT) & 255)
+        no_data = ((codes >> NO_DATA_AT) > 0) | (numbers == MISSING)
+        return cls(kinds, numbers, colours, alphas, no_data)
 
     def settled(self, palette: str | None, declared: Collection[int] | None) -> "Readings":
         """With the choices made that rest on all the codes. `declared` holds the class table's numbers."""
         readings = self
         if palette == "colour" or (palette is None and self._has_packed_greys()):
             readings = readings._as_shown(Kind.PALETTE)
-        return readings._as_shown(Kind.FEW_GREYS) if readings._has_reduced_greys(declared) else readings
+        if readings._has_reduced_greys(declared):
+            readings = readings._as_shown(Kind.FEW_GREYS)
+        return readings
 
     def by_alpha(self) -> "Readings":
         """As if alpha were a grey image."""
@@ -53,7 +59,8 @@ class Readings:
 
     def has_varying_looks(self, chosen: np.ndarray) -> bool:
         """Whether one number is shown in several ways among the chosen codes."""
-        numbers, looks = self.numbers[chosen].tolist(), self.colours[chosen]
+        numbers = self.numbers[chosen].tolist()
+        looks = self.colours[chosen]
         if len(np.unique(looks)) == 1:
             looks = self.alphas[chosen]
         return len(set(zip(numbers, looks.tolist()))) > len(set(numbers))
@@ -69,7 +76,8 @@ class Readings:
     def _has_packed_greys(self) -> bool:
         """Pillow's GIFs and optimised PNGs give a grey mask a palette of just the levels that it uses."""
         indexed = self.kinds == Kind.PALETTE
-        indices, levels = self.numbers[indexed], _level(self.colours[indexed])
+        indices = self.numbers[indexed]
+        levels = _level(self.colours[indexed])
         if (levels == NO_READING).any() or (levels == indices).all():
             return False
         unseen = ((levels > 0) & (levels < MIN_VISIBLE)).any()

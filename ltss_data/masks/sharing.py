@@ -21,5 +21,5 @@ class Sharing:
     def any_mask_has(self, first: np.ndarray, second: np.ndarray, alike: np.ndarray | None = None) -> bool:
         """Whether a mask holds a code of each selection; with `alike`, two that have the same 24-bit value there."""
         rows, places = self._entries
-        keys = rows if alike is None else rows << 24 | alike[places] & 0xFFFFFF
+        keys = rows if alike is None else (rows << 24) | (alike[places] & 0xFFFFFF)
         return bool(np.isin(keys[first[places]], keys[second[places]]).any())

@@ -66,7 +66,9 @@ def _has_alpha(page: "TiffPage") -> bool:
 
 def _palette(colormap: np.ndarray) -> bytes:
     """Its entries have 16 bits, though some writers fill only the lower 8."""
-    return (colormap >> 8 if colormap.max() > 255 else colormap).T.astype(np.uint8).tobytes()
+    if colormap.max() > 255:
+        colormap = colormap >> 8
+    return colormap.T.astype(np.uint8).tobytes()
 
 
 def _samples(page: "TiffPage", data: bytes) -> np.ndarray:
@@ -110,7 +112,8 @@ def _samples_by_pillow(page: "TiffPage", data: bytes) -> np.ndarray:
         if image.mode in ("1", "L"):
             levels = 2**bits - 1
             samples = samples.astype(np.uint8) if image.mode == "1" else samples // (255 // levels)
-            samples = levels - samples if page.photometric == WHITE_IS_ZERO else samples
+            if page.photometric == WHITE_IS_ZERO:
+                samples = levels - samples
     return samples.astype(np.uint8 if bits == 1 else page.dtype)
 
 

@@ -42,7 +42,8 @@ def hidden_by_colour(readings: Readings, shown: np.ndarray, sharing: Sharing) ->
 
 def _has_alpha_steps(readings: Readings, visible: np.ndarray, sharing: Sharing) -> bool:
     """Whether a mask shows one colour at several levels of alpha, other than along a brush's soft edge."""
-    alphas, levels = readings.alphas, np.unique(readings.alphas[visible])
+    alphas = readings.alphas
+    levels = np.unique(alphas[visible])
     if len(levels) >= MIN_BLENDS and levels[-1] >= _FAINTEST_BRUSH:
         return False
     return any(

@@ -47,7 +47,8 @@ def _unfilter_row(data: np.ndarray, out: np.ndarray, zeros: np.ndarray, row: int
     while at < end:
         has_left = at >= start + step
         if has_left and at <= last_block and data[np.uint64(at + shift)] == 0:
-            run = _cross_run(out, zeros, at, stride, step, method, lowest_bit(differences(data, at + shift, zeros, 0)))
+            zero_residuals = lowest_bit(differences(data, at + shift, zeros, 0))
+            run = _cross_run(out, zeros, at, stride, step, method, zero_residuals)
             if run:
                 at += run
                 continue
@@ -61,7 +62,8 @@ def _unfilter_row(data: np.ndarray, out: np.ndarray, zeros: np.ndarray, row: int
 @helper
 def _cross_run(out: np.ndarray, zeros: np.ndarray, at: int, stride: int, step: int, method: int, run: int) -> int:
     """Fills in as many as it can of the `run` bytes whose residuals are zero, and returns how many."""
-    above, left = at - stride, pixel_at(out, at - step, step)
+    above = at - stride
+    left = pixel_at(out, at - step, step)
     if method != SUB:
         level = left == pixel_at(out, above - step, step)
         if method == PAETH and level:  # left equals above-left, so Paeth picks above, and that stays so along the run
@@ -84,5 +86,11 @@ def _predict(method: int, a: int, b: int, c: int) -> int:
     """The prediction from the bytes to the left (a), above (b) and above-left (c)."""
     if method == PAETH:
         from_a, from_b, from_c = abs(b - c), abs(a - c), abs(a + b - 2 * c)
-        return a if from_a <= min(from_b, from_c) else b if from_b <= from_c else c
-    return a if method == SUB else b if method == UP else (a + b) >> 1 if method == AVERAGE else 0
+        if from_a <= min(from_b, from_c):
+            return a
+        return b if from_b <= from_c else c
+    if method == SUB:
+        return a
+    if method == UP:
+        return b
+    return (a + b) >> 1 if method == AVERAGE else 0
