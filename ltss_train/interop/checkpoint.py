@@ -33,11 +33,11 @@ def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "
         # For the scores of a run that starts from it. Where the files were is nobody else's business.
         nameless = [identity._replace(path="", stamp=0) for identity in trained_on(run.folder)]
         write_identities(folder / PICTURES_FILE, nameless)
-    if isinstance(scaling := run.record.scaling, tuple):
-        log.warning(
-            f"The model expects pictures whose values from {scaling[0]:g} to {scaling[1]:g} were scaled to 8 bits."
-        )
-    if side := settings_of(run).tile_side:
+    if isinstance(run.record.scaling, tuple):
+        low, high = run.record.scaling
+        log.warning(f"The model expects pictures whose values from {low:g} to {high:g} were scaled to 8 bits.")
+    side = settings_of(run).tile_side
+    if side:
         log.warning(f"The model expects tiles of {side}×{side} pixels, and not whole images.")
 
 
@@ -48,20 +48,14 @@ def write_transformers(model: Any, settings: ModelSpec, names: list[str], out: P
         raise InputError(f"Only a linear class head can be exported, and this run has the {settings.head} head.")
     if is_vit(settings.backbone):
         raise InputError(f"transformers has no Mask2Former on a plain ViT, so {settings.backbone} cannot be exported.")
-    network, (mean, std) = model.backbone.network, model.backbone.normalise.statistics
-    config = their_config(
-        settings, names, [index % len(network.feature_info) for index in network.feature_info.out_indices]
-    )
-    family, state = config["backbone_config"]["model_type"], model.state_dict()
+    features = model.backbone.network.feature_info
+    config = their_config(settings, names, [index % len(features) for index in features.out_indices])
+    family = config["backbone_config"]["model_type"]
     if family == "timm_backbone" and (model.backbone.is_channels_last or settings.backbone.startswith("swin")):
         raise InputError(f"transformers cannot run Mask2Former on {settings.backbone}, so it cannot be exported.")
-    if "class_head.scale" in state:
-        state["class_head.weight"] = state["class_head.weight"] * state.pop("class_head.scale")[:, None]
-    tensors = {
-        name: (torch.cat(parts) if len(parts) > 1 else parts[0].clone()).contiguous()
-        for name, parts in their_parts(state, family).items()
-    }
+    tensors = _their_tensors(model.state_dict(), family)
     tensors["criterion.empty_weight"] = torch.tensor([1.0] * len(names) + [settings.no_object_weight])
+    mean, std = model.backbone.normalise.statistics
     processor = {
         "image_processor_type": "Mask2FormerImageProcessor",
         "size": {"shortest_edge": settings.size, "longest_edge": settings.max_size},
@@ -74,6 +68,20 @@ def write_transformers(model: Any, settings: ModelSpec, names: list[str], out: P
         write_json(folder / "config.json", config)
         write_json(folder / "preprocessor_config.json", processor)
         save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+
+
+def _their_tensors(state: dict[str, Tensor], family: str) -> dict[str, Tensor]:
+    if "class_head.scale" in state:
+        state["class_head.weight"] = state["class_head.weight"] * state.pop("class_head.scale")[:, None]
+    tensors = {}
+    for name, parts in their_parts(state, family).items():
+        joined = torch.cat(parts) if len(parts) > 1 else parts[0].clone()
+        tensors[name] = joined.contiguous()
+    return tensors
+
+
+def _per_channel(values: Rgb | float | None) -> Rgb | None:
+    return (values, values, values) if isinstance(values, float) else values
 
 
 class Processor(msgspec.Struct):
@@ -112,10 +120,7 @@ class Pretrained:
         except InputError:
             return None
         processor = read_json(path, Processor)
-        mean, std = (
-            (values, values, values) if isinstance(values, float) else values
-            for values in (processor.image_mean, processor.image_std)
-        )
+        mean, std = _per_channel(processor.image_mean), _per_channel(processor.image_std)
         return (mean, std) if mean and std else None
 
     def class_names(self) -> list[str]:
@@ -124,18 +129,15 @@ class Pretrained:
 
     def load_into(self, state: dict[str, Tensor]) -> None:
         """Overwrites the tensors of a model's state in place."""
-        theirs = {
-            name.replace("encoder.swin.", "encoder."): tensor
-            for name, tensor in read_tensors(self.file("model.safetensors"))[0].items()
-        }
-        parts = their_parts(state, self.config()["backbone_config"]["model_type"])
-        parts = {name: own for name, own in parts.items() if not name.endswith("num_batches_tracked")}
-        if unfit := [
-            name for name, own in parts.items() if name not in theirs or theirs[name].shape != torch.cat(own).shape
-        ]:
+        stored, _ = read_tensors(self.file("model.safetensors"))
+        theirs = {name.replace("encoder.swin.", "encoder."): tensor for name, tensor in stored.items()}
+        ours = their_parts(state, self.config()["backbone_config"]["model_type"])
+        ours = {name: parts for name, parts in ours.items() if not name.endswith("num_batches_tracked")}
+        unfit = [name for name in ours if name not in theirs or theirs[name].shape != torch.cat(ours[name]).shape]
+        if unfit:
             raise InputError(
                 f"{self.name} does not fit this model: {some(unfit, 2)}. Leave the architecture's settings to --init."
             )
-        for name, own in parts.items():
-            for part, values in zip(own, theirs[name].chunk(len(own))):
+        for name, parts in ours.items():
+            for part, values in zip(parts, theirs[name].chunk(len(parts))):
                 part.copy_(values)

@@ -11,12 +11,13 @@ _STAGES = {"out_indices": [1, 2, 3, 4]}
 
 
 def _resnet(depths: list[int], layer_type: str) -> dict[str, Any]:
-    widths = [(256 if layer_type == "bottleneck" else 64) << stage for stage in range(4)]
+    first_width = 256 if layer_type == "bottleneck" else 64
+    widths = [first_width * 2**stage for stage in range(4)]
     return {"model_type": "resnet", "depths": depths, "hidden_sizes": widths, "layer_type": layer_type, **_STAGES}
 
 
 def _swin(width: int, depth: int, window: int) -> dict[str, Any]:
-    heads = [width // 32 << stage for stage in range(4)]
+    heads = [width // 32 * 2**stage for stage in range(4)]
     return {
         "model_type": "swin",
         "embed_dim": width,
@@ -63,7 +64,9 @@ def their_backbone(settings: BackboneSettings, feature_indices: list[int]) -> di
         "out_indices": feature_indices,
     }
     backbone = NATIVE.get(architecture, wrapped)
-    return backbone | ({"drop_path_rate": settings.drop_path} if backbone["model_type"] == "swin" else {})
+    if backbone["model_type"] == "swin":
+        return backbone | {"drop_path_rate": settings.drop_path}
+    return backbone
 
 
 def their_config(settings: DeformableSpec, names: list[str], feature_indices: list[int]) -> dict[str, Any]:
@@ -82,16 +85,20 @@ def their_config(settings: DeformableSpec, names: list[str], feature_indices: li
     }
 
 
+def _our_backbone(backbone: dict[str, Any]) -> str | None:
+    if backbone.get("model_type") == "timm_backbone":
+        return backbone.get("backbone")
+    for name, native in NATIVE.items():
+        if all(backbone.get(key) == value for key, value in native.items() if key not in _STAGES):
+            return name
+    return None
+
+
 def our_architecture(config: dict[str, Any], origin: str) -> dict[str, Any]:
     if config.get("model_type") != "mask2former":
         raise InputError(f"{origin} holds a '{config.get('model_type')}' model, and --init takes a Mask2Former.")
     backbone = config.get("backbone_config") or {}
-    fitting = (
-        name
-        for name, own in NATIVE.items()
-        if all(backbone.get(key) == own[key] for key in own.keys() - _STAGES.keys())
-    )
-    name = backbone.get("backbone") if backbone.get("model_type") == "timm_backbone" else next(fitting, None)
+    name = _our_backbone(backbone)
     if name is None:
         raise InputError(
             f"{origin}: its {backbone.get('model_type')} backbone is no standard ResNet, Swin or timm network."

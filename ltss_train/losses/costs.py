@@ -44,11 +44,11 @@ def at_cells(mask_logits: Tensor, label_maps: Tensor) -> tuple[Tensor, Tensor, T
 
 def truth_table(labels: Tensor, shares: Tensor, targets: Targets, classes: int, ignored_as_negative: bool) -> Tensor:
     """(B, L, T + 1, P): how much of each point is each target, and last how far the point counts."""
-    own = targets.padded_classes()
-    batch, count = own.shape
+    padded = targets.padded_classes()
+    batch, count = padded.shape
     # Each label's column among its image's targets; IGNORE indexes the table's end, and gets column T.
-    columns = own.new_empty(batch, classes + 1)
-    columns.scatter_(1, own % (classes + 1), torch.arange(count, device=own.device).expand(batch, -1))
+    columns = padded.new_empty(batch, classes + 1)
+    columns.scatter_(1, padded % (classes + 1), torch.arange(count, device=padded.device).expand(batch, -1))
     columns[:, IGNORE] = count
     places = columns.gather(1, labels.flatten(1).long() % (classes + 1)).view(labels.shape)
     truth = shares.new_zeros(*shares.shape[:3], count + 1).scatter_add_(3, places, shares)

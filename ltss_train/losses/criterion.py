@@ -45,12 +45,11 @@ class Pairs(NamedTuple):
     @classmethod
     def of(cls, matches: list[tuple[np.ndarray, np.ndarray]], targets: Targets, finite: bool = True) -> "Pairs":
         """From each image's queries (L, M), and the target (M,) of each."""
-        columns = [
-            np.reshape(
-                np.broadcast_arrays(np.arange(len(queries))[:, None], image, queries, own, classes[own]), (5, -1)
-            )
-            for image, ((queries, own), classes) in enumerate(zip(matches, targets.classes))
-        ]
+        columns = []
+        for image, (queries, matched) in enumerate(matches):
+            layers = np.arange(len(queries))[:, None]
+            fields = np.broadcast_arrays(layers, image, queries, matched, targets.classes[image][matched])
+            columns.append(np.reshape(fields, (len(fields), -1)))
         indices = torch.from_numpy(np.concatenate(columns, axis=1)).to(targets.label_maps.device, non_blocking=True)
         return cls(*indices, per_image=[part.shape[1] for part in columns], finite=finite)  # type: ignore[misc]
 
@@ -68,9 +67,14 @@ class QueryCriterion(nn.Module):
         focal_class_cost: bool = False,
     ) -> None:
         super().__init__()
-        self.matcher, self.class_loss, self.weights, self.points = matcher, class_loss, weights, points
-        self.ignored_as_negative, self.divide_by_matches = ignored_as_negative, divide_by_matches
-        self.focal_masks, self.focal_class_cost = focal_masks, focal_class_cost
+        self.matcher = matcher
+        self.class_loss = class_loss
+        self.weights = weights
+        self.points = points
+        self.ignored_as_negative = ignored_as_negative
+        self.divide_by_matches = divide_by_matches
+        self.focal_masks = focal_masks
+        self.focal_class_cost = focal_class_cost
 
     def totals(self, targets: Targets, queries: int) -> Totals:
         """Known before the forward pass, as the number of matches does not depend on the model."""
@@ -94,7 +98,9 @@ class QueryCriterion(nn.Module):
     def terms(
         self, output: QueryOutput, targets: Targets, pairs: Pairs, totals: Totals, noise: Noise
     ) -> dict[str, Tensor]:
-        logits, matched, weights = output.class_logits, (pairs.layers, pairs.images, pairs.queries), self.weights
+        logits = output.class_logits
+        weights = self.weights
+        matched = pairs.layers, pairs.images, pairs.queries
         labels = torch.full(logits.shape[:3], self.class_loss.classes, device=logits.device)
         labels[matched] = pairs.classes
         mask, dice = self.mask_terms(output, targets, pairs, noise)
@@ -102,11 +108,12 @@ class QueryCriterion(nn.Module):
         if output.boxes is not None:
             distance, giou = box_losses(output.boxes[matched], targets.boxes()[pairs.images, pairs.targets])
             losses |= {"box": weights.box * distance, "giou": weights.giou * giou}
-        masks = max(1, int((totals.matches if self.divide_by_matches else totals.targets).sum()))
+        per_class = totals.matches if self.divide_by_matches else totals.targets
+        masks = max(1, int(per_class.sum()))
         # A non-finite cost becomes a NaN loss and not an exception, so that all processes skip the step together.
         class_weight = weights.classes if pairs.finite else torch.nan
         terms = {"class": class_weight * self.class_loss(logits, labels, totals, noise)}
-        terms |= {name: own.sum() / masks for name, own in losses.items()}
+        terms |= {name: per_pair.sum() / masks for name, per_pair in losses.items()}
         return {name: term / output.groups for name, term in terms.items()}
 
     def guided_loss(self, output: QueryOutput, targets: Targets, totals: Totals, noise: Noise) -> Tensor:
@@ -114,7 +121,8 @@ class QueryCriterion(nn.Module):
         count = output.class_logits.shape[2]
         slots = np.arange(count) % totals.slots
         used = [np.flatnonzero(slots < len(classes)) for classes in targets.classes]
-        pairs = Pairs.of([(np.tile(own, (output.predictions, 1)), slots[own]) for own in used], targets)
+        matches = [(np.tile(queries, (output.predictions, 1)), slots[queries]) for queries in used]
+        pairs = Pairs.of(matches, targets)
         copies = totals.targets * (count // totals.slots)
         totals = replace(totals, queries=count * totals.images, targets=copies, matches=copies)
         return torch.stack(list(self.terms(output, targets, pairs, totals, noise).values())).sum()
@@ -123,7 +131,8 @@ class QueryCriterion(nn.Module):
         points = noise.per_image(output.predictions, self.points, 2)
         costs = self.costs(output, targets, points).cpu().numpy()  # the one wait
         finite = bool(np.isfinite(costs).all())
-        costs = costs if finite else np.zeros_like(costs)
+        if not finite:
+            costs = np.zeros_like(costs)
         matches = [
             self.matcher.assign(costs[:, image, :, : len(classes)], classes)
             for image, classes in enumerate(targets.classes)
@@ -134,18 +143,20 @@ class QueryCriterion(nn.Module):
     def costs(self, output: QueryOutput, targets: Targets, points: Tensor) -> Tensor:
         """points (B, L, P, 2) → (L, B, Q, T)"""
         _, batch, queries, _ = output.class_logits.shape
-        size, weights = output.mask_features.shape[2:], self.weights
-        step = max(1, COST_BUDGET[points.device.type] // (batch * queries * max(size.numel(), points.shape[2])))
+        size = output.mask_features.shape[2:]
+        weights = self.weights
+        logits_per_layer = batch * queries * max(size.numel(), points.shape[2])
+        step = max(1, COST_BUDGET[points.device.type] // logits_per_layer)
         costs = weights.classes * class_costs(output.class_logits, targets, self.focal_class_cost)
         for layers, features in output.features_by_layer():
-            for chunk in (slice(start, min(start + step, layers.stop)) for start in layers[::step]):
+            for start in layers[::step]:
+                chunk = slice(start, min(start + step, layers.stop))
                 embeddings = output.mask_embeddings[chunk].transpose(0, 1).flatten(1, 2)
                 masks = (tokens_of(features) @ embeddings.transpose(1, 2)).view(batch, *size, -1, queries)
-                logits, labels, shares = (
-                    at_points(masks, targets.label_maps, points[:, chunk])
-                    if self.points
-                    else at_cells(masks, targets.label_maps)
-                )
+                if self.points:
+                    logits, labels, shares = at_points(masks, targets.label_maps, points[:, chunk])
+                else:
+                    logits, labels, shares = at_cells(masks, targets.label_maps)
                 truth = truth_table(labels, shares, targets, self.class_loss.classes, self.ignored_as_negative)
                 mask, dice = mask_costs(logits, truth, self.focal_masks)
                 costs[chunk] += weights.mask * mask + weights.dice * dice
@@ -155,7 +166,8 @@ class QueryCriterion(nn.Module):
         return costs
 
     def mask_terms(self, output: QueryOutput, targets: Targets, pairs: Pairs, noise: Noise) -> tuple[Tensor, Tensor]:
-        masks, label_maps = matched_masks(output, pairs), targets.label_maps
+        masks = matched_masks(output, pairs)
+        label_maps = targets.label_maps
         leave_out = targets.has_ignored and not self.ignored_as_negative
         if self.points:
             draws = noise.uniform(pairs.per_image, draws_for(self.points), 2)
@@ -165,7 +177,8 @@ class QueryCriterion(nn.Module):
         else:
             logits = resize(masks[:, None], label_maps.shape[1:]).flatten(1)
             labels = label_maps.flatten(1)[pairs.images]
-            truth, known = (labels == pairs.classes.to(labels)[:, None]).float(), (labels != IGNORE).float()
+            truth = (labels == pairs.classes.to(labels)[:, None]).float()
+            known = (labels != IGNORE).float()
         return mask_losses(logits, truth, known if leave_out else torch.ones_like(known), self.focal_masks)
 
 
@@ -174,7 +187,9 @@ def matched_masks(output: QueryOutput, pairs: Pairs) -> Tensor:
     embeddings = output.mask_embeddings[pairs.layers, pairs.images, pairs.queries].split(pairs.per_image)
     parts = [(layers, tokens_of(features).unbind()) for layers, features in output.features_by_layer()]
     masks = []
-    for image, own in enumerate(embeddings):
-        each = len(own) // output.predictions
-        masks += [F.linear(pixels[image], own[each * layers.start : each * layers.stop]).T for layers, pixels in parts]
+    for image, image_embeddings in enumerate(embeddings):
+        per_layer = len(image_embeddings) // output.predictions
+        for layers, pixels in parts:
+            chosen = image_embeddings[per_layer * layers.start : per_layer * layers.stop]
+            masks.append(F.linear(pixels[image], chosen).T)
     return torch.cat(masks).float().unflatten(1, output.mask_features.shape[2:])

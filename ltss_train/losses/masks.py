@@ -32,9 +32,8 @@ def choose_points(
     certainty = sample_maps(masks[:, None], candidates)[:, 0].abs()
     if label_maps is not None:
         height, width = label_maps.shape[1:]
-        rows, columns = (
-            (candidates[..., axis] * size).long().clamp(max=size - 1) for axis, size in ((1, height), (0, width))
-        )
+        rows = (candidates[..., 1] * height).long().clamp(max=height - 1)
+        columns = (candidates[..., 0] * width).long().clamp(max=width - 1)
         certainty.masked_fill_(label_maps[images[:, None], rows, columns] == IGNORE, torch.inf)
     chosen = certainty.topk(points - uniform.shape[1], largest=False, sorted=False).indices
     return torch.cat([candidates.gather(1, chosen[..., None].expand(-1, -1, 2)), uniform], dim=1)
@@ -49,12 +48,15 @@ def sample_truth(
     height, width = label_maps.shape[1:]
     pixels, shares = corners(points, height, width)
     labels = label_maps.take(pixels + images[:, None] * (height * width))
-    return (shares * (labels == classes[:, None])).sum(0), (shares * (labels != IGNORE)).sum(0) / shares.sum(0)
+    truth = (shares * (labels == classes[:, None])).sum(0)
+    known = (shares * (labels != IGNORE)).sum(0) / shares.sum(0)
+    return truth, known
 
 
 def focal_losses(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The sigmoid focal loss with γ = 2, were the truth 1, and were it 0."""
-    probabilities, if_negative = logits.sigmoid(), F.softplus(logits)
+    probabilities = logits.sigmoid()
+    if_negative = F.softplus(logits)
     return (
         FOCAL_ALPHA * (1 - probabilities).square() * (if_negative - logits),
         (1 - FOCAL_ALPHA) * probabilities.square() * if_negative,

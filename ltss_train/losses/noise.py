@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 
+def _generator(seed: int, device: torch.device) -> np.random.Generator | torch.Generator:
+    if device.type == "cpu":  # where NumPy's is several times as fast as torch's
+        return np.random.Generator(np.random.SFC64(seed))
+    return torch.Generator(device).manual_seed(seed)
+
+
 class Noise:
     def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
         self.device = device
-        # On the CPU, NumPy's generator is several times as fast as torch's.
-        self.generators = [
-            np.random.Generator(np.random.SFC64(seed))
-            if device.type == "cpu"
-            else torch.Generator(device).manual_seed(seed)
-            for seed in seeds
-        ]
+        self.generators = [_generator(seed, device) for seed in seeds]
 
     @classmethod
     def fresh(cls, images: int, device: torch.device) -> "Noise":

@@ -22,12 +22,13 @@ class QueryOutput(NamedTuple):
 
     def features_by_layer(self) -> list[tuple[range, Tensor]]:
         """The predictions that share mask features, with those features."""
-        own = [(range(layer, layer + 1), features) for layer, features in enumerate(self.earlier_features)]
-        return [*own, (range(len(own), self.predictions), self.mask_features)]
+        earlier = [(range(layer, layer + 1), features) for layer, features in enumerate(self.earlier_features)]
+        return [*earlier, (range(len(earlier), self.predictions), self.mask_features)]
 
     def mask_logits(self, layer: int = -1) -> Tensor:
         """(B, Q, h, w)"""
-        features = next(own for layers, own in self.features_by_layer() if layer % self.predictions in layers)
+        layer %= self.predictions
+        features = self.earlier_features[layer] if layer < len(self.earlier_features) else self.mask_features
         return (self.mask_embeddings[layer] @ features.flatten(2)).unflatten(2, features.shape[2:])
 
     def last(self) -> tuple[Tensor, Tensor]:
@@ -46,7 +47,9 @@ class QueryOutput(NamedTuple):
                 boxes=None if self.boxes is None else self.boxes[layers, :, queries],
             )
 
-        return part(slice(None), slice(count, None))._replace(guided=part(slice(first_layer, None), slice(count)))
+        ordinary = part(layers=slice(None), queries=slice(count, None))
+        guided = part(layers=slice(first_layer, None), queries=slice(count))
+        return ordinary._replace(guided=guided)
 
 
 class PixelOutput(NamedTuple):

@@ -27,9 +27,13 @@ class PixelCriterion(nn.Module):
         dice_weight: float = 0,
     ) -> None:
         super().__init__()
-        self.class_loss, self.points, self.hardest_share = class_loss, points, hardest_share
-        self.auxiliary_weight, self.ranking_weight = auxiliary_weight, ranking_weight
-        self.balance, self.dice_weight = balance, dice_weight
+        self.class_loss = class_loss
+        self.points = points
+        self.hardest_share = hardest_share
+        self.auxiliary_weight = auxiliary_weight
+        self.ranking_weight = ranking_weight
+        self.balance = balance
+        self.dice_weight = dice_weight
 
     def totals(self, targets: Targets, queries: int = 0) -> Totals:
         return Totals.of(targets, self.class_loss.classes, with_pixels=True)
@@ -53,14 +57,16 @@ class PixelCriterion(nn.Module):
         self, logits: Tensor, kept: Tensor | None, targets: Targets, totals: Totals, noise: Noise
     ) -> dict[str, Tensor]:
         logits, labels, areas = self.at_pixels(logits.float().movedim(3, 1), targets.label_maps, noise)
-        counted, labels = labels != IGNORE, labels.clamp(min=0)
+        counted = labels != IGNORE
+        labels = labels.clamp(min=0)
         if kept is not None:
             counted &= kept.gather(1, labels)
         weights = self.class_loss.weights
         losses = self.class_loss.per_pixel(logits, labels, totals, noise) * (weights[labels] * counted)
+        if self.hardest_share < 1:
+            hardest = max(1, int(self.hardest_share * losses.numel()))
+            losses = losses.flatten().topk(hardest, sorted=False).values
         if self.hardest_share < 1 or self.balance:  # a mean over this forward pass, with its ignored pixels
-            if self.hardest_share < 1:
-                losses = losses.flatten().topk(max(1, int(self.hardest_share * losses.numel())), sorted=False).values
             terms = {"class": losses.mean() * len(labels) / totals.images}
         else:
             total_weight = torch.from_numpy(totals.pixels).to(weights, non_blocking=True) @ weights[:-1]
@@ -72,11 +78,13 @@ class PixelCriterion(nn.Module):
 
     def at_pixels(self, logits: Tensor, label_maps: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor | float]:
         """(B, C, h, w) → the enlarged logits (B, P, C), their labels (B, P), and the pixels that each stands for."""
-        (height, width), labels = label_maps.shape[1:], label_maps.flatten(1).long()
+        height, width = label_maps.shape[1:]
+        labels = label_maps.flatten(1).long()
         if not (self.balance or 0 < self.points < height * width):
             return tokens_of(resize(logits, (height, width))), labels, 1.0
         pixels, areas = self.draw(labels, noise.per_image(self.points))
-        grid = torch.stack([(2 * (pixels % width) + 1) / width, (2 * (pixels // width) + 1) / height], dim=2) - 1
+        rows, columns = pixels // width, pixels % width
+        grid = torch.stack([(2 * columns + 1) / width, (2 * rows + 1) / height], dim=2) - 1
         sampled = F.grid_sample(logits.contiguous(), grid[:, None], padding_mode="border", align_corners=False)
         return tokens_of(sampled), labels.gather(1, pixels), areas
 
@@ -91,7 +99,8 @@ class PixelCriterion(nn.Module):
         density = (sizes.clamp(min=SMALLEST_AREA) ** -self.balance).gather(1, labels - IGNORE) * (labels != IGNORE)
         running = density.cumsum(1, dtype=torch.float64)
         pixels = torch.searchsorted(running, shares * running[:, -1:], right=True).clamp(max=count - 1)
-        return pixels, running[:, -1:].float() / self.points / density.gather(1, pixels).clamp(min=1e-12)
+        stratum = running[:, -1:].float() / self.points
+        return pixels, stratum / density.gather(1, pixels).clamp(min=1e-12)
 
 
 def dice_losses(probabilities: Tensor, labels: Tensor, areas: Tensor) -> Tensor:

@@ -19,9 +19,8 @@ class Targets:
     @classmethod
     def of(cls, label_maps: Tensor) -> "Targets":
         found = [values_in(labels) for labels in label_maps.cpu().numpy()]
-        return cls(
-            label_maps, [values[values != IGNORE] for values in found], any(IGNORE in values for values in found)
-        )
+        classes = [values[values != IGNORE] for values in found]
+        return cls(label_maps, classes, has_ignored=any(IGNORE in values for values in found))
 
     def __getitem__(self, images: slice) -> "Targets":
         return Targets(self.label_maps[images], self.classes[images], self.has_ignored)
@@ -80,14 +79,16 @@ class Totals:
     @classmethod
     def of(cls, targets: Targets, classes: int, with_pixels: bool = False) -> "Totals":
         seen, matches, pixels = np.zeros((3, classes), np.int64)
-        for own in targets.classes:
-            seen[own] += 1
-        for labels, counts in map(_histogram, targets.label_maps.cpu().numpy()) if with_pixels else ():
-            pixels[labels[labels != IGNORE]] += counts[labels != IGNORE]
+        for present in targets.classes:
+            seen[present] += 1
+        if with_pixels:
+            for labels, counts in map(_histogram, targets.label_maps.cpu().numpy()):
+                known = labels != IGNORE
+                pixels[labels[known]] += counts[known]
         return cls(len(targets.classes), max(map(len, targets.classes)), 0, seen, matches, pixels)
 
     def __add__(self, other: "Totals") -> "Totals":
-        sums = {name: own + getattr(other, name) for name, own in vars(self).items()}
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
         return replace(Totals(**sums), most_targets=max(self.most_targets, other.most_targets))
 
     @property

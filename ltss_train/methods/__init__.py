@@ -50,7 +50,8 @@ def method_named(name: str) -> type[Method]:
 
 def short_name(name: str) -> str:
     """Under which a method's settings are given, and runs are named: `my-idea` for `package.module:MyIdea`."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", re.split(r"[:.]", name)[-1]).lower()
+    class_name = re.split(r"[:.]", name)[-1]
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", class_name).lower()
 
 
 def listed_methods(given: object) -> list[object]:
@@ -68,11 +69,13 @@ def parse_method_names(given: object) -> list[str]:
     ordered = [name for name in METHODS if name in names] + sorted(names - METHODS.keys())
     methods = {name: method_named(name) for name in ordered}
     for first, second in combinations(ordered, 2):
-        if idle := [name for name in (first, second) if not methods[name].trains]:
+        idle = [name for name in (first, second) if not methods[name].trains]
+        if idle:
             raise InputError(
                 f"{idle[0]} trains nothing, so no other method could act. Use it alone, on a run that had the others."
             )
-        if shared := [stage for stage in methods[first].changes if stage in methods[second].changes]:
+        shared = [stage for stage in methods[first].changes if stage in methods[second].changes]
+        if shared:
             raise conflict(first, second, shared[0])
     return ordered
 

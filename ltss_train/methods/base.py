@@ -32,7 +32,8 @@ class Stages:
     @classmethod
     def baseline(cls, split: Split, settings: ModelSpec) -> "Stages":
         classes = len(split.classes)
-        sampler, matcher = RepeatSampler(np.ones(len(split.ids))), Matcher(np.ones(classes, int))
+        sampler = RepeatSampler(np.ones(len(split.ids)))
+        matcher = Matcher(np.ones(classes, int))
         return cls(split, settings, sampler, matcher, ClassLoss(classes, settings.no_object_weight))
 
     @property

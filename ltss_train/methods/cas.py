@@ -17,9 +17,8 @@ class ClassAwareSampler:
 
     def shares(self) -> np.ndarray:
         images = self.counts.weights("image")
-        return np.bincount(self.counts.rows, 1 / images[self.counts.classes], len(self.counts)) / np.count_nonzero(
-            images
-        )
+        chances = np.bincount(self.counts.rows, 1 / images[self.counts.classes], len(self.counts))
+        return chances / np.count_nonzero(images)
 
 
 class ClassAwareSampling(Method, frozen=True):

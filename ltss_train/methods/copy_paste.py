@@ -24,19 +24,20 @@ class ClassPaste:
         classes = np.setdiff1d(values_in(source.labels), [IGNORE])
         count = rng.integers(max(1, min(len(classes), self.limit)))
         copied = np.isin(source.labels, rng.choice(classes, count, replace=False))
-        crop.image[copied], crop.labels[copied] = source.image[copied], source.labels[copied]
+        crop.image[copied] = source.image[copied]
+        crop.labels[copied] = source.labels[copied]
 
     def chances(self) -> np.ndarray:
         n = np.diff(self.counts.offsets)[self.counts.rows]
-        return np.bincount(
-            self.counts.classes, (np.minimum(n, self.limit) - 1) / (2 * n), len(self.counts.names)
-        ) / len(self.counts)
+        if_source = (np.minimum(n, self.limit) - 1) / (2 * n)  # that an entry is copied, once its image is drawn
+        return np.bincount(self.counts.classes, if_source, len(self.counts.names)) / len(self.counts)
 
 
 class CopyPaste(Method, frozen=True):
     limit: Count = 100  # fewer classes than this are copied
 
     def apply(self, stages: Stages) -> None:
-        stages.pastes.append(paste := ClassPaste(stages.split.counts, self.limit))
+        paste = ClassPaste(stages.split.counts, self.limit)
+        stages.pastes.append(paste)
         if not paste.chances().any():
             no_effect("copy-paste", "it copies fewer classes than an image has, and none has two")

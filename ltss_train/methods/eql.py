@@ -22,8 +22,8 @@ class EqualisationLoss(ClassLoss):
 
     def per_query(self, logits: Tensor, labels: Tensor, noise: Noise) -> Tensor:
         draws = noise.per_image(len(logits), logits.shape[2], len(self.rare)).transpose(0, 1)
-        own = labels[..., None]
-        leaves = (draws < self.probability) & (own != self.rare) & (own < self.classes)  # no-object keeps them
+        truth = labels[..., None]
+        leaves = (draws < self.probability) & (truth != self.rare) & (truth < self.classes)  # no-object keeps them
         return cross_entropy(logits.index_add(3, self.rare, torch.where(leaves, -torch.inf, 0.0)), labels)
 
 
@@ -33,8 +33,7 @@ class Equalisation(Method, frozen=True):
     probability: Share = 0.9
 
     def apply(self, stages: Stages) -> None:
-        stages.class_loss = loss = EqualisationLoss(
-            stages.class_sizes(), self.probability, stages.settings.no_object_weight
-        )
+        loss = EqualisationLoss(stages.class_sizes(), self.probability, stages.settings.no_object_weight)
+        stages.class_loss = loss
         if not len(loss.rare):
             no_effect("eql", "no present class is rare")

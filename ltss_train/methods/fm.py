@@ -23,8 +23,9 @@ class FrequencyBasedMatcher(Method, frozen=True):
         return replace(self, t=tail_threshold(frequencies_of(counts, self.level))) if self.t is None else self
 
     def matcher(self, counts: ClassCounts) -> Matcher:
-        frequencies, t = frequencies_of(counts, self.level), self.resolved(counts).t
-        return Matcher(queries_per_class(frequencies, t or 0, self.s, self.rule), frequencies)
+        frequencies = frequencies_of(counts, self.level)
+        t = self.resolved(counts).t or 0
+        return Matcher(queries_per_class(frequencies, t, self.s, self.rule), frequencies)
 
     def apply(self, stages: Stages) -> None:
         stages.matcher = self.matcher(stages.split.counts)

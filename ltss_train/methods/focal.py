@@ -15,7 +15,8 @@ class FocalLoss(ClassLoss):
 
     def per_query(self, logits: Tensor, labels: Tensor, noise: Noise) -> Tensor:
         losses = cross_entropy(logits, labels)
-        return losses * (-(-losses).expm1()).clamp(min=1e-12) ** self.gamma  # 0^γ has no gradient for γ < 1
+        missed = -(-losses).expm1()  # 1 − p
+        return losses * missed.clamp(min=1e-12) ** self.gamma  # 0^γ has no gradient for γ < 1
 
 
 class Focal(Method, frozen=True):

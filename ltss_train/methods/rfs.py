@@ -22,12 +22,9 @@ class RepeatFactorSampling(Method, frozen=True):
 
     def sampler(self, counts: ClassCounts) -> RepeatSampler:
         """An image's factor is the largest of its classes'."""
+        class_factors = class_repeat_factors(frequencies_of(counts), self.resolved(counts).t or 0)
         factors = np.ones(len(counts))
-        np.maximum.at(
-            factors,
-            counts.rows,
-            class_repeat_factors(frequencies_of(counts), self.resolved(counts).t or 0)[counts.classes],
-        )
+        np.maximum.at(factors, counts.rows, class_factors[counts.classes])
         return RepeatSampler(factors)
 
     def apply(self, stages: Stages) -> None:

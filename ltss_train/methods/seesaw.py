@@ -26,7 +26,8 @@ class SeesawLoss(ClassLoss):
     def forward(
         self, logits: Tensor, labels: Tensor, totals: Totals | None = None, noise: Noise | None = None
     ) -> Tensor:
-        counts, is_object = self.label_counts(labels, totals), labels < self.classes
+        counts = self.label_counts(labels, totals)
+        is_object = labels < self.classes
         classes, no_object = logits.float().split(self.classes, dim=-1)
         objectness = cross_entropy(torch.cat([no_object, classes.logsumexp(-1, keepdim=True)], -1), is_object.long())
         # The counts grow before each prediction's loss.
@@ -42,9 +43,11 @@ class SeesawLoss(ClassLoss):
 
     def seesaw(self, logits: Tensor, labels: Tensor, seen: Tensor) -> Tensor:
         with torch.no_grad():
-            own, log_n, log_p = labels[..., None], seen.clamp(min=1).log().expand_as(logits), logits.log_softmax(-1)
-            mitigation = self.p * (log_n - log_n.gather(-1, own)).clamp(max=0)
-            compensation = self.q * (log_p - log_p.gather(-1, own).clamp(min=math.log(0.01))).clamp(min=0)
+            truth = labels[..., None]
+            log_n = seen.clamp(min=1).log().expand_as(logits)
+            log_p = logits.log_softmax(-1)
+            mitigation = self.p * (log_n - log_n.gather(-1, truth)).clamp(max=0)
+            compensation = self.q * (log_p - log_p.gather(-1, truth).clamp(min=math.log(0.01))).clamp(min=0)
         return cross_entropy(logits + mitigation + compensation, labels)
 
     def advance(self, totals: Totals, predictions: int) -> None:

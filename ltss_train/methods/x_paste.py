@@ -21,13 +21,17 @@ MIN_SIDE = 5
 
 class PoolPaste:
     def __init__(self, split: Split, pool: Pool, limit: int, flip: bool = True) -> None:
+        self.pool = pool
+        self.limit = limit
         self.flip = flip
-        self.pool, self.limit, self.flipped_ids = pool, limit, split.classes.flipped_ids()
+        self.flipped_ids = split.classes.flipped_ids()
         self.labels = sorted(pool.members)
         counts = split.counts
-        sides, images = np.sqrt(counts.entry_weights("pixel")), np.maximum(counts.weights("image"), 1)
+        sides = np.sqrt(counts.entry_weights("pixel"))
+        images = np.maximum(counts.weights("image"), 1)
         # The mean and the deviation of √(pixel share), by class.
-        self.means, squares = (np.bincount(counts.classes, power, len(images)) / images for power in (sides, sides**2))
+        self.means = np.bincount(counts.classes, sides, len(images)) / images
+        squares = np.bincount(counts.classes, sides**2, len(images)) / images
         self.deviations = np.sqrt(np.maximum(squares - self.means**2, 0))
 
     def __call__(self, crop: Crop, load: Callable[[int], Crop], rng: np.random.Generator) -> None:
@@ -42,12 +46,15 @@ class PoolPaste:
                 continue
             patch = np.asarray(cutout.resize((columns, rows), Image.Resampling.BILINEAR))
             if rng.random() < 0.5 and self.flip:
-                patch, label = patch[:, ::-1], self.flipped_ids[label]
-            top, left = rng.integers(height) - rows // 2, rng.integers(width) - columns // 2
+                patch = patch[:, ::-1]
+                label = self.flipped_ids[label]
+            top = rng.integers(height) - rows // 2
+            left = rng.integers(width) - columns // 2
             patch = patch[max(0, -top) : height - top, max(0, -left) : width - left]
             place = np.s_[max(0, top) : top + rows, max(0, left) : left + columns]
             opaque = patch[..., 3] >= 128
-            crop.image[place][opaque], crop.labels[place][opaque] = patch[..., :3][opaque], label
+            crop.image[place][opaque] = patch[..., :3][opaque]
+            crop.labels[place][opaque] = label
 
     def chances(self) -> np.ndarray:
         chance = 1 - np.mean((1 - 1 / len(self.labels)) ** np.arange(self.limit))
@@ -64,7 +71,8 @@ class XPaste(Method, frozen=True):
 
     def apply(self, stages: Stages) -> None:
         split = stages.split
-        pool = (
-            folder_pool(Path(self.pool), split) if self.pool else mask_pool(split, self.per_class, stages.settings.seed)
-        )
+        if self.pool:
+            pool = folder_pool(Path(self.pool), split)
+        else:
+            pool = mask_pool(split, self.per_class, stages.settings.seed)
         stages.pastes.append(PoolPaste(split, pool, self.limit, stages.settings.flip))

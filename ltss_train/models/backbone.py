@@ -25,28 +25,35 @@ class PaddedSwinBlock(SwinTransformerBlock):
         return super()._attn(F.pad(x, padding))[:, :height, :width]
 
 
+def _timm_arguments(settings: Settings, output_stride: int) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"features_only": True, "out_indices": (-4, -3, -2, -1)}
+    if output_stride < STRIDES[-1]:
+        arguments["output_stride"] = output_stride
+    if settings.backbone.startswith(("swin_", "swinv2_")):
+        arguments |= {"strict_img_size": False, "always_partition": True}
+    if settings.drop_path:
+        arguments["drop_path_rate"] = settings.drop_path
+    return arguments
+
+
 class Pyramid(nn.Module):
     """Images (B, 3, H, W) → maps at strides 4, 8, 16 and 32. Dilation keeps them within `output_stride`."""
 
     def __init__(self, settings: Settings, output_stride: int = 32) -> None:
         super().__init__()
-        arguments: dict[str, Any] = {"output_stride": output_stride} if output_stride < STRIDES[-1] else {}
-        if settings.backbone.startswith(("swin_", "swinv2_")):
-            arguments |= {"strict_img_size": False, "always_partition": True}
-        if settings.drop_path:
-            arguments["drop_path_rate"] = settings.drop_path
-        arguments |= {"features_only": True, "out_indices": (-4, -3, -2, -1)}
         strides = [min(stride, output_stride) for stride in STRIDES]
         examples = "a ResNet, Swin or ConvNeXt, or a plain ViT" if strides == STRIDES else "a ResNet or ConvNeXt"
         needs = f"{settings.model} needs a backbone with strides {strides}, such as {examples}."
+        arguments = _timm_arguments(settings, output_stride)
         self.network = create_network(settings.backbone, settings.backbone_weights, needs, **arguments)
         if self.network.feature_info.reduction() != strides:
             raise InputError(needs)
         self.channels: list[int] = self.network.feature_info.channels()
         self.normalise = Normalise(settings, self.network)
         self.is_channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
-        is_swin = settings.backbone.startswith("swin_")  # its own segmentation code normalises each stage
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in self.channels if is_swin)
+        self.norms = nn.ModuleList()
+        if settings.backbone.startswith("swin_"):  # its own segmentation code normalises each stage
+            self.norms.extend(nn.LayerNorm(width) for width in self.channels)
         for block in self.network.modules():
             if type(block) is SwinTransformerBlock:
                 block.__class__ = PaddedSwinBlock
@@ -61,9 +68,9 @@ class Pyramid(nn.Module):
         """timm leaves a ResNet stage's first block at the previous stage's dilation, and detectron2 does not."""
         for stage in self.network.children():
             if isinstance(stage, nn.Sequential) and isinstance(stage[-1], BasicBlock | Bottleneck):
-                convs = [own for own in stage.modules() if isinstance(own, nn.Conv2d) and own.kernel_size == (3, 3)]
-                for conv in convs:
-                    conv.dilation = conv.padding = stage[-1].conv2.dilation
+                for layer in stage.modules():
+                    if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+                        layer.dilation = layer.padding = stage[-1].conv2.dilation
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.network(self.normalise(images))

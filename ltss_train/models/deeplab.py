@@ -34,7 +34,8 @@ class DeepLabV3Plus(nn.Module):
         super().__init__()
         self.backbone = Pyramid(settings, output_stride=16)
         self.backbone.dilate_evenly()
-        width, (fine, *_, deep) = settings.width, self.backbone.channels
+        width = settings.width
+        fine, *_, deep = self.backbone.channels
         self.branches = nn.ModuleList(
             [conv_block(deep, width, 1), *(conv_block(deep, width, 3, dilation) for dilation in DILATIONS)]
         )

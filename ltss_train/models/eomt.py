@@ -44,7 +44,9 @@ class EomtSpec(QuerySpec):
     def guidance(self, hints: Hints) -> dict[str, Tensor]:
         shares = (masked_share(block, self.decoder_layers, hints.progress) for block in range(self.decoder_layers))
         freed = [hints.noise.per_image(self.queries, 1) >= share for share in shares if share]
-        return {"freed": torch.stack(freed) if freed else torch.empty(0, dtype=torch.bool, device=hints.noise.device)}
+        if not freed:
+            return {"freed": torch.empty(0, dtype=torch.bool, device=hints.noise.device)}
+        return {"freed": torch.stack(freed)}
 
 
 class Doubling(nn.ConvTranspose2d):
@@ -55,9 +57,8 @@ class Doubling(nn.ConvTranspose2d):
 
     def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
         assert self.bias is not None
-        return unfold_cells(
-            F.linear(features.movedim(1, 3), self.weight.movedim(1, 3).flatten(1).T, self.bias.repeat(4)), 2
-        )
+        cells = F.linear(features.movedim(1, 3), self.weight.movedim(1, 3).flatten(1).T, self.bias.repeat(4))
+        return unfold_cells(cells, 2)
 
 
 def doubling_block(width: int) -> nn.Sequential:
@@ -71,18 +72,17 @@ def doubling_block(width: int) -> nn.Sequential:
 
 def masked_share(block: int, blocks: int, progress: float) -> float:
     """Of the queries in block 0, 1, … The run has blocks + 2 phases, and block k loses its masks in phase k + 1."""
-    return (1 - min(1, max(0, progress * (blocks + 2) - block - 1))) ** 0.9
+    through_phase = min(1, max(0, progress * (blocks + 2) - block - 1))
+    return (1 - through_phase) ** 0.9
 
 
 class Eomt(nn.Module):
     def __init__(self, settings: EomtSpec, classes: ClassTable) -> None:
         super().__init__()
         self.backbone = Vit(settings)
-        width, depth, self.joint_blocks = (
-            self.backbone.width,
-            len(self.backbone.network.blocks),
-            settings.decoder_layers,
-        )
+        self.joint_blocks = settings.decoder_layers
+        width = self.backbone.width
+        depth = len(self.backbone.network.blocks)
         if self.joint_blocks > depth:
             raise InputError(f"`decoder_layers` is too high: {settings.backbone} has {depth} blocks.")
         self.query_content = nn.Embedding(settings.queries, width)
@@ -103,15 +103,19 @@ class Eomt(nn.Module):
             penalties = None
             if self.training:
                 predictions.append(self.predict(tokens, grid))
-                if freed is None or -index <= len(freed):
-                    penalties = self.attention_mask(*predictions[-1][1:], grid, None if freed is None else freed[index])
+                _, mask_embeddings, mask_features = predictions[-1]
+                if freed is None:
+                    penalties = self.attention_mask(mask_embeddings, mask_features, grid, None)
+                elif -index <= len(freed):
+                    penalties = self.attention_mask(mask_embeddings, mask_features, grid, freed[index])
             tokens = blocks[index](tokens, attn_mask=penalties)
         class_logits, embeddings, features = zip(*predictions, self.predict(tokens, grid))
         return QueryOutput(torch.stack(class_logits), torch.stack(embeddings), features[-1], features[:-1])
 
     def predict(self, tokens: Tensor, grid: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
         """Class logits, mask embeddings and mask features."""
-        tokens, count = self.backbone.network.norm(tokens), self.query_content.num_embeddings
+        tokens = self.backbone.network.norm(tokens)
+        count = self.query_content.num_embeddings
         queries, patches = tokens[:, :count], tokens[:, count + self.backbone.prefix :].contiguous()
         embeddings = self.mask_head(queries)
         features = self.enlarge(map_of(patches, grid)).to(embeddings.dtype)  # CUDA's autocast leaves a norm in fp32

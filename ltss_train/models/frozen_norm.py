@@ -34,9 +34,8 @@ class FoldingConv(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
         (norm,) = self.norm
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        return self._conv_forward(
-            features, self.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-        )
+        bias = norm.bias - norm.running_mean * scale
+        return self._conv_forward(features, self.weight * scale.view(-1, 1, 1, 1), bias)
 
 
 def freeze_batch_norm(network: nn.Module) -> None:

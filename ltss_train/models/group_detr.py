@@ -35,8 +35,10 @@ class GroupDetr(Mask2Former):
         queries = torch.cat([self.query_content.weight, self.extra_content.weight])
         positions = torch.cat([self.query_positions.weight, self.extra_positions.weight])
         output = self.decode(images, queries, positions, self.groups)
-        class_logits, embeddings = (  # (L, B, K·Q, ...) → (K·L, B, Q, ...)
-            own.unflatten(2, (self.groups, -1)).movedim(2, 0).flatten(0, 1)
-            for own in (output.class_logits, output.mask_embeddings)
-        )
+        class_logits = self.groups_first(output.class_logits)
+        embeddings = self.groups_first(output.mask_embeddings)
         return QueryOutput(class_logits, embeddings, output.mask_features, groups=self.groups)
+
+    def groups_first(self, per_query: Tensor) -> Tensor:
+        """(L, B, K·Q, ...) → (K·L, B, Q, ...)"""
+        return per_query.unflatten(2, (self.groups, -1)).movedim(2, 0).flatten(0, 1)

@@ -36,5 +36,6 @@ def label_queries(labels: Tensor, embedding: nn.Embedding) -> Tensor:
 
 def who_sees_whom(hints: Hints, groups: int, queries: int) -> Tensor:
     """(1, G·n + Q, G·n + Q). Everyone sees the ordinary queries, and a guided one is seen only by its own group."""
-    group = (torch.arange(groups * hints.slots + queries, device=hints.noise.device) // hints.slots).clamp(max=groups)
+    positions = torch.arange(groups * hints.slots + queries, device=hints.noise.device)
+    group = (positions // hints.slots).clamp(max=groups)  # the ordinary queries count as one more group
     return ((group == groups) | (group == group[:, None]))[None]

@@ -41,10 +41,9 @@ class DecoderLayer(nn.Module):
     ) -> Tensor:
         queries = self.cross_attention(queries, positions, keys, values, allowed)
         # Self-attention stays within a group, as if each were an image of its own.
-        grouped, places = (
-            own.expand_as(queries).unflatten(1, (groups, -1)).flatten(0, 1) for own in (queries, positions)
-        )
-        return self.feed_forward(self.self_attention.among(grouped, places, sees).view_as(queries))
+        grouped = queries.unflatten(1, (groups, -1)).flatten(0, 1)
+        grouped_positions = positions.expand_as(queries).unflatten(1, (groups, -1)).flatten(0, 1)
+        return self.feed_forward(self.self_attention.among(grouped, grouped_positions, sees).view_as(queries))
 
 
 class Mask2Former(nn.Module):

@@ -48,7 +48,8 @@ class MaskDinoSpec(DeformableSpec):
         labels = noised_labels(hints, groups, self.label_noise)
         boxes = hints.targets.boxes(hints.slots).repeat(1, groups, 1)
         reach = self.box_noise * torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], dim=2)
-        noised = (boxes + (2 * hints.noise.per_image(*boxes.shape[1:]) - 1) * reach).clamp(EDGE, 1 - EDGE)
+        shifts = (2 * hints.noise.per_image(*boxes.shape[1:]) - 1) * reach
+        noised = (boxes + shifts).clamp(EDGE, 1 - EDGE)
         noised = torch.where((labels != IGNORE)[..., None], noised, 0.5)  # an unused slot's logits are zero
         return {"labels": labels, "noised_boxes": noised, "sees": who_sees_whom(hints, groups, self.queries)}
 
@@ -108,7 +109,9 @@ class MaskDino(nn.Module):
         features, maps = self.pixel_decoder(self.backbone(images))
         memory = torch.cat([tokens_of(level) for level in maps], dim=1)
         shapes = tuple((level.shape[2], level.shape[3]) for level in maps)
-        states, supervised, reference = [queries], [boxes], boxes
+        states = [queries]
+        supervised = [boxes]
+        reference = boxes
         for layer in self.layers:
             codes = sine_code(2 * math.pi * reference[..., [1, 0, 2, 3]], queries.shape[2] // 2)
             queries = layer(queries, self.position_head(codes), reference, memory, shapes, sees)

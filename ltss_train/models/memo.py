@@ -23,6 +23,7 @@ class Memo:
             if result is None:
                 result = function(image)
                 if result.nbytes <= self.room:
-                    self.known[key], self.room = result, self.room - result.nbytes
+                    self.known[key] = result
+                    self.room -= result.nbytes
             results.append(result)
         return torch.cat(results)

@@ -18,7 +18,8 @@ PADDING_MULTIPLE = 32
 
 
 def brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"
 
 
 def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any:
@@ -35,15 +36,13 @@ def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any
         cause = brief(error)
         if weights == "none" or isinstance(error, TypeError | AssertionError):  # it does not take these arguments
             raise InputError(f"Backbone {name} cannot be built for this model ({cause}).\n{needs}") from error
-        source = (
-            f"The pretrained weights of {name} could not be fetched"
-            if weights == "pretrained"
-            else f"{weights} does not fit {name}"
-        )
+        if weights == "pretrained":
+            problem = f"The pretrained weights of {name} could not be fetched"
+        else:
+            problem = f"{weights} does not fit {name}"
         raise InputError(
-            f"{source} ({cause}).\nPass --backbone-weights FILE with the model.safetensors of "
-            f"huggingface.co/timm/{name}, "
-            "or --backbone-weights none to start from random weights."
+            f"{problem} ({cause}).\nPass --backbone-weights FILE with the model.safetensors of "
+            f"huggingface.co/timm/{name}, or --backbone-weights none to start from random weights."
         ) from error
 
 

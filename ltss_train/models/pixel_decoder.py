@@ -61,7 +61,8 @@ class EncoderLayer(nn.Module):
 class PixelDecoder(nn.Module):
     def __init__(self, channels: list[int], settings: DeformableSpec) -> None:
         super().__init__()
-        width, self.heads = settings.width, settings.heads
+        width = settings.width
+        self.heads = settings.heads
         self.projections = nn.ModuleList(
             nn.Sequential(xavier(nn.Conv2d(inputs, width, 1)), nn.GroupNorm(32, width)) for inputs in channels[:0:-1]
         )
@@ -91,6 +92,10 @@ class PixelDecoder(nn.Module):
 def _sampling_frame(shapes: Shapes, heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each token's own centre, and one pixel of the sampled level, as x and y for every sample."""
     with torch.inference_mode(False):  # training may use what scoring cached
-        grids = [torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in shape)).flip(1) for shape in shapes]
+        grids = []
+        for height, width in shapes:
+            rows = (torch.arange(height) + 0.5) / height
+            columns = (torch.arange(width) + 0.5) / width
+            grids.append(torch.cartesian_prod(rows, columns).flip(1))
         units = (1 / torch.tensor(shapes)).flip(1).repeat(heads, POINTS).flatten()
         return torch.cat(grids).repeat(1, heads * LEVELS * POINTS).to(device), units.to(device)

@@ -78,7 +78,8 @@ class ProbeSpec(PixelSpec):
 
     def cached_bytes(self, crop: tuple[int, int]) -> int:
         """Of two taps in bf16."""
-        tokens, channels = crop[0] * crop[1] // PATCH**2, 384 if self.backbone == DINO_SMALL else 768
+        tokens = crop[0] * crop[1] // PATCH**2
+        channels = 384 if self.backbone == DINO_SMALL else 768
         return tokens * 2 * channels * 2
 
     def cautions(self, has_pastes: bool) -> list[str]:
@@ -92,25 +93,31 @@ class Affinity(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.look, self.message = nn.Linear(width, width // 4), nn.Linear(width, width)
+        self.look = nn.Linear(width, width // 4)
+        self.message = nn.Linear(width, width)
         self.log_sharpness = nn.Parameter(torch.tensor(2.5))
 
     def forward(self, tokens: Tensor) -> Tensor:
         looks = F.normalize(self.look(F.gelu(tokens)), dim=2)
-        return tokens + self.message(((looks * self.log_sharpness.exp()) @ looks.mT).softmax(2) @ tokens)
+        attention = ((looks * self.log_sharpness.exp()) @ looks.mT).softmax(2)
+        return tokens + self.message(attention @ tokens)
 
 
 class Probe(nn.Module):
     def __init__(self, settings: ProbeSpec, classes: ClassTable) -> None:
         super().__init__()
-        width, fine = settings.width, max(16, settings.width // 8)
+        width = settings.width
+        fine = max(16, width // 8)
         self.backbone = VitTaps(settings)
-        self.entry, self.affinity = nn.Linear(2 * self.backbone.width, width), Affinity(width)
+        self.entry = nn.Linear(2 * self.backbone.width, width)
+        self.affinity = Affinity(width)
         self.neighbours = nn.Sequential(
             nn.Conv2d(width, width, 5, padding=2, groups=width), nn.GELU(), nn.Conv2d(width, width, 1)
         )
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout2d(settings.dropout)
-        self.coarse, self.quarters = nn.Conv2d(width, 2 * fine, 1), nn.Linear(width, 16 * fine)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout2d(settings.dropout)
+        self.coarse = nn.Conv2d(width, 2 * fine, 1)
+        self.quarters = nn.Linear(width, 16 * fine)
         self.detail = nn.Sequential(nn.Conv2d(3, fine, 6, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 1))
         self.gate = nn.Conv2d(width, fine, 1)
         self.refine = nn.Sequential(

@@ -42,7 +42,8 @@ class PspNet(nn.Module):
     def __init__(self, settings: PspNetSpec, classes: ClassTable) -> None:
         super().__init__()
         self.backbone = Pyramid(settings, output_stride=8)
-        width, (*_, third, deep) = settings.width, self.backbone.channels
+        width = settings.width
+        *_, third, deep = self.backbone.channels
         # One bin of one image has no statistics for a batch norm.
         whole = nn.Sequential(nn.AdaptiveAvgPool2d(1), caffe_conv(deep, width, 1), nn.ReLU())
         parts = (nn.Sequential(nn.AdaptiveAvgPool2d(bins), conv_block(deep, width, 1)) for bins in (2, 3, 6))
@@ -50,9 +51,8 @@ class PspNet(nn.Module):
         self.fuse = nn.Sequential(conv_block(deep + 4 * width, width, 3), nn.Dropout2d(settings.dropout))
         self.class_head = pixel_head(settings.head, width, len(classes), 0.01)
         self.auxiliary = nn.Sequential(conv_block(third, width // 2, 3), nn.Dropout2d(settings.dropout))
-        self.class_auxiliary_head = pixel_head(
-            "cosine" if settings.head == "cosine" else "linear", width // 2, len(classes), 0.01
-        )
+        auxiliary_kind = "cosine" if settings.head == "cosine" else "linear"
+        self.class_auxiliary_head = pixel_head(auxiliary_kind, width // 2, len(classes), 0.01)
 
     def forward(self, images: Tensor) -> PixelOutput:
         *_, third, deep = self.backbone(images)

@@ -48,14 +48,16 @@ class RankSeg(Segmenter):
     def __init__(self, settings: RankSegSpec, classes: ClassTable) -> None:
         kept = min(settings.kept_classes, len(classes))
         super().__init__(settings, classes, compared=kept)  # so the norm's terms belong to ranks
-        self.kept, width = kept, self.backbone.width
+        self.kept = kept
+        width = self.backbone.width
         self.ranking = nn.Sequential(head_block(width, settings.dropout), nn.LayerNorm(width))
         self.class_ranking_weight = nn.Parameter(nn.init.trunc_normal_(torch.empty(len(classes), width), std=0.02))
         self.class_ranking_bias = nn.Parameter(torch.zeros(len(classes)))
 
     def forward(self, images: Tensor) -> PixelOutput:
         patches, grid = self.backbone(images)
-        patches, classes = self.entry(patches), len(self.class_tokens)
+        patches = self.entry(patches)
+        classes = len(self.class_tokens)
         pooled = tokens_of(F.adaptive_avg_pool2d(map_of(patches, grid), POOLED_SIDE))
         block, norm = self.ranking
         tokens = block(torch.cat([self.class_tokens.expand(len(images), -1, -1), pooled], dim=1))[:, :classes]

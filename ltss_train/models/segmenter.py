@@ -79,5 +79,6 @@ class Segmenter(nn.Module):
         tokens = self.norm(self.blocks(torch.cat([patches, class_tokens], dim=1)))
         patches, class_tokens = tokens.split([patches.shape[1], class_tokens.shape[1]], dim=1)
         patches = F.normalize(patches @ self.patch_projection, dim=2)
-        cosines = (patches @ F.normalize(class_tokens @ self.token_projection, dim=2).transpose(1, 2)).float()
+        class_tokens = F.normalize(class_tokens @ self.token_projection, dim=2)
+        cosines = (patches @ class_tokens.transpose(1, 2)).float()
         return COSINE_SCALE * cosines if self.class_norm is None else self.class_norm(cosines)

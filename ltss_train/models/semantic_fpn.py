@@ -17,7 +17,8 @@ def scale_head(width: int, doublings: int) -> nn.Sequential:
     """The FPN's own 3×3, and then a block before each doubling, or one if there is none."""
     head = nn.Sequential(caffe_conv(width, width, 3))
     for index in range(max(1, doublings)):
-        head.append(conv_block(width // 2 if index else width, width // 2, 3, groups=math.gcd(32, width // 2)))
+        inputs = width if index == 0 else width // 2
+        head.append(conv_block(inputs, width // 2, 3, groups=math.gcd(32, width // 2)))
         if doublings:
             head.append(nn.Upsample(scale_factor=2, mode="bilinear"))
     return head

@@ -1,5 +1,6 @@
 """timm's plain vision transformers as backbones."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -27,7 +28,7 @@ def is_vit(name: str) -> bool:
 
 
 def patch_grid(images: Tensor) -> tuple[int, int]:
-    rows, columns = (-(-side // PADDING_MULTIPLE) * (PADDING_MULTIPLE // PATCH) for side in images.shape[2:])
+    rows, columns = (math.ceil(side / PADDING_MULTIPLE) * PADDING_MULTIPLE // PATCH for side in images.shape[2:])
     return rows, columns
 
 
@@ -58,11 +59,14 @@ class Vit(nn.Module):
         if isinstance(network.norm, nn.Identity):  # a ViT that pools first has its final norm after that
             network.norm, network.fc_norm = network.fc_norm, network.norm
         network.attn_pool = None
-        self.network, self.normalise = network, Normalise(settings, network)
-        self.width, self.prefix = network.embed_dim, network.num_prefix_tokens
+        self.network = network
+        self.normalise = Normalise(settings, network)
+        self.width = network.embed_dim
+        self.prefix = network.num_prefix_tokens
         self.frozen_blocks = settings.frozen_blocks
         # Stochastic depth would make the frozen blocks' output differ from one time to the next.
-        self.memo = Memo(int(settings.cache_gib * 2**30) if settings.frozen_blocks and not settings.drop_path else 0)
+        is_repeatable = settings.frozen_blocks and not settings.drop_path
+        self.memo = Memo(int(settings.cache_gib * 2**30) if is_repeatable else 0)
         for module in network.modules():
             if type(module) is Attention:
                 module.__class__ = AdaptiveAttention
@@ -116,7 +120,9 @@ class VitTaps(Vit):
 
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
         taps = self.cached(self.taps, images) if self.is_frozen else self.taps(images)
-        return taps if torch.is_autocast_enabled("cpu") else taps.float(), patch_grid(images)
+        if not torch.is_autocast_enabled("cpu"):
+            taps = taps.float()
+        return taps, patch_grid(images)
 
 
 class VitPyramid(nn.Module):
@@ -134,6 +140,7 @@ class VitPyramid(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         tokens, grid = self.vit(images)
-        cells, own = tokens.unflatten(1, grid), map_of(tokens.contiguous(), grid)
+        cells = tokens.unflatten(1, grid)
+        patch_map = map_of(tokens.contiguous(), grid)
         finest = unfold_cells(self.quarters(cells), 4) + self.detail(self.vit.normalise(images))
-        return [finest, unfold_cells(self.halves(cells), 2), own, F.avg_pool2d(own, 2)]
+        return [finest, unfold_cells(self.halves(cells), 2), patch_map, F.avg_pool2d(patch_map, 2)]

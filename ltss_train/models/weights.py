@@ -37,7 +37,8 @@ def empty_model(settings: ModelSpec, classes: ClassTable) -> nn.Module:
 def load_model(run: Run, weights: str = "last") -> tuple[nn.Module, int]:
     """The model, and the step that its weights are from."""
     path = run.weights_file(weights)
-    model, (tensors, notes) = empty_model(settings_of(run), run.record.classes), read_tensors(path)
+    model = empty_model(settings_of(run), run.record.classes)
+    tensors, notes = read_tensors(path)
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
@@ -48,7 +49,8 @@ def load_model(run: Run, weights: str = "last") -> tuple[nn.Module, int]:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
-    tensors, text = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, json.dumps(notes)
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(notes)
     save_tensors(path, tensors, {"ltss": text, "ltss_checksum": _checksum(tensors, text)})
 
 

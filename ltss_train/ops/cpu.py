@@ -21,7 +21,8 @@ def neighbours(coordinate: float, size: int) -> tuple[int, int, float, float, np
     position = coordinate * np.float32(size) - np.float32(0.5)
     position = min(position, np.float32(size + 1)) if position > np.float32(-2) else np.float32(-2)  # NaN too
     floor = np.floor(position)
-    low, fraction = int(floor), position - floor
+    low = int(floor)
+    fraction = position - floor
     has_low, has_high = np.float32((low >= 0) & (low < size)), np.float32((low >= -1) & (low < size - 1))
     first, second = min(max(low, 0), size - 1), min(max(low + 1, 0), size - 1)
     return first, second, (np.float32(1) - fraction) * has_low, fraction * has_high, has_low, has_high

@@ -25,7 +25,9 @@ class FusedOnCpu(torch.autograd.Function):
         # For each sample of a block: its level's height, width and first cell.
         frames = np.column_stack([shapes, np.cumsum([0, *areas[:-1]])]).repeat(weights.shape[4], axis=0)
         context.constants = np.tile(frames.T, BLOCK).astype(np.int32, order="C"), (0,) * depth
-        context.shapes, context.layout = shapes, (values.shape, values.dtype)
+        context.shapes = shapes
+        context.values_shape = values.shape
+        context.values_dtype = values.dtype
         context.save_for_backward(bordered, locations, weights)
         out = weights.new_empty(*weights.shape[:3], depth)
         _forward(*arrays(bordered, locations.flatten(3), weights.flatten(3), out), *context.constants)
@@ -34,7 +36,8 @@ class FusedOnCpu(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
         bordered, locations, weights = context.saved_tensors
-        to_bordered, to_values = torch.zeros_like(bordered), torch.empty(context.layout[0], dtype=context.layout[1])
+        to_bordered = torch.zeros_like(bordered)
+        to_values = torch.empty(context.values_shape, dtype=context.values_dtype)
         to_locations, to_weights = locations.new_empty(locations.shape), weights.new_empty(weights.shape)
         samples = (tensor.flatten(3) for tensor in (locations, weights, to_locations, to_weights))
         _backward(*arrays(bordered, to_bordered, upstream, *samples), *context.constants)
@@ -46,11 +49,14 @@ class FusedOnCpu(torch.autograd.Function):
 def _levels(bordered: Tensor, values: Tensor, shapes: Any) -> list[tuple[Tensor, Tensor]]:
     """Each level as a (B, M, h, w, D) view of both."""
     outer = [(height + 2 * BORDER, width + 2 * BORDER) for height, width in shapes]
-    maps = (
-        [part.unflatten(2, size) for part, size in zip(tensor.split([h * w for h, w in sizes], dim=2), sizes)]
-        for tensor, sizes in ((bordered, outer), (values.transpose(1, 2), shapes))
-    )
-    return [(whole[:, :, BORDER:-BORDER, BORDER:-BORDER], level) for whole, level in zip(*maps)]
+    inner = [whole[:, :, BORDER:-BORDER, BORDER:-BORDER] for whole in _as_maps(bordered, outer)]
+    return list(zip(inner, _as_maps(values.transpose(1, 2), shapes)))
+
+
+def _as_maps(tokens: Tensor, shapes: Any) -> list[Tensor]:
+    """(B, M, S, D) → (B, M, h, w, D) for each level"""
+    levels = tokens.split([height * width for height, width in shapes], dim=2)
+    return [level.unflatten(2, shape) for level, shape in zip(levels, shapes)]
 
 
 @njit(inline="always")
@@ -64,7 +70,8 @@ def _position(coordinate: float, size: int) -> tuple[np.int32, float]:
 @njit(cache=True, fastmath={"contract"})
 def _locate(locations: np.ndarray, head: int, frames: np.ndarray, cells: np.ndarray, work: np.ndarray) -> None:
     """For a block's samples: the top left cell, and in `work` the fractions to the right and down."""
-    points, length = work[2:].reshape(-1), locations.shape[2]
+    points = work[2:].reshape(-1)
+    length = locations.shape[2]
     for query in range(len(locations)):
         for index in range(length):
             points[np.uint64(query * length + index)] = locations[query, head, index]
@@ -88,11 +95,12 @@ def _forward(
                 _locate(locations[image, query : query + BLOCK], head, frames, cells, work)
             upper, lower = zeros(lanes), zeros(lanes)
             for sample in range(samples):
-                own = np.uint64(query % BLOCK * samples + sample)
-                above = (np.int64(job) * values.shape[2] + cells[own]) * depth
-                below = above + (frames[1, own] + 2 * BORDER) * depth
-                weight, right = weights[image, query, head, sample], work[0, own]
-                bottom = weight * work[1, own]
+                slot = np.uint64(query % BLOCK * samples + sample)
+                above = (np.int64(job) * values.shape[2] + cells[slot]) * depth
+                below = above + (frames[1, slot] + 2 * BORDER) * depth
+                weight = weights[image, query, head, sample]
+                right, down = work[0, slot], work[1, slot]
+                bottom = weight * down
                 top = weight - bottom
                 upper = add_scaled(upper, top - top * right, load(values, above, lanes))
                 lower = add_scaled(lower, bottom - bottom * right, load(values, below, lanes))
@@ -130,10 +138,11 @@ def _backward(
                 _locate(locations[image, query : query + BLOCK], head, frames, cells, work)
             gradient = load(upstream, ((image * queries + query) * heads + head) * depth, lanes)
             for sample in range(samples):
-                own = np.uint64(query % BLOCK * samples + sample)
-                above = (np.int64(job) * values.shape[2] + cells[own]) * depth
-                below = above + (frames[1, own] + 2 * BORDER) * depth
-                weight, right, down = weights[image, query, head, sample], work[0, own], work[1, own]
+                slot = np.uint64(query % BLOCK * samples + sample)
+                above = (np.int64(job) * values.shape[2] + cells[slot]) * depth
+                below = above + (frames[1, slot] + 2 * BORDER) * depth
+                weight = weights[image, query, head, sample]
+                right, down = work[0, slot], work[1, slot]
                 bottom = weight * down
                 top = weight - bottom
                 a = _pass_back(values, to_values, above, top - top * right, gradient, lanes)
@@ -143,5 +152,5 @@ def _backward(
                 upper, lower = a + right * (b - a), c + right * (d - c)
                 along_x, along_y = top * (b - a) + bottom * (d - c), weight * (lower - upper)
                 to_weights[image, query, head, sample] = upper + down * (lower - upper)
-                to_locations[image, query, head, 2 * sample] = np.float32(frames[1, own]) * along_x
-                to_locations[image, query, head, 2 * sample + 1] = np.float32(frames[0, own]) * along_y
+                to_locations[image, query, head, 2 * sample] = np.float32(frames[1, slot]) * along_x
+                to_locations[image, query, head, 2 * sample + 1] = np.float32(frames[0, slot]) * along_y

@@ -32,9 +32,11 @@ def kernel(  # type: ignore[no-untyped-def]
     BACKWARD: tl.constexpr,
 ):
     """A program takes neighbouring queries of one image and head, which sample neighbouring values."""
-    query, lane = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, LANES)
+    query = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    lane = tl.arange(0, LANES)
     image, head = tl.program_id(1).to(tl.int64) // HEADS, tl.program_id(1) % HEADS
-    exists, row = query < queries, (image * queries + query) * HEADS + head
+    exists = query < queries
+    row = (image * queries + query) * HEADS + head
     active = exists[:, None] & (lane < DEPTH)[None, :]
     output = outputs + row[:, None] * DEPTH + lane[None, :]
     total = tl.load(output, active, 0.0).to(tl.float32) if BACKWARD else tl.zeros((BLOCK, LANES), tl.float32)
@@ -54,7 +56,8 @@ def kernel(  # type: ignore[no-untyped-def]
                 inside = active & ((column >= 0) & (column < width) & (line >= 0) & (line < height))[:, None]
                 token = start + line.to(tl.int32) * width + column.to(tl.int32)
                 at = (token * HEADS + head)[:, None] * DEPTH + lane[None, :]
-                value, share = tl.load(values + at, inside, 0.0).to(tl.float32), (weight * across * down)[:, None]
+                value = tl.load(values + at, inside, 0.0).to(tl.float32)
+                share = (weight * across * down)[:, None]
                 if BACKWARD:
                     tl.atomic_add(to_values + at, share * total, inside, sem="relaxed")
                     product = tl.sum(value * total, 1)
@@ -82,7 +85,8 @@ def _launch(
 ) -> None:
     batch, queries, heads, levels, points = weights.shape
     _, tokens, _, depth = values.shape
-    tensors = values, _on_device(shapes, values.device), locations, weights, outputs, *(gradients or (weights,) * 3)
+    written = gradients or (weights,) * 3  # going forward, stand-ins that the kernel never touches
+    tensors = values, _on_device(shapes, values.device), locations, weights, outputs, *written
     sizes = tokens, queries, heads, depth, levels, points, triton.next_power_of_2(depth), QUERIES_PER_PROGRAM
     kernel[triton.cdiv(queries, QUERIES_PER_PROGRAM), batch * heads](*tensors, *sizes, bool(gradients))
 
@@ -100,10 +104,7 @@ class FusedInTriton(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
         values, locations, weights = context.saved_tensors
-        gradients = (
-            torch.zeros_like(values, dtype=torch.float32),
-            torch.empty_like(locations),
-            torch.empty_like(weights),
-        )
-        _launch(values, context.shapes, locations, weights, upstream.contiguous(), *gradients)
-        return gradients[0].to(values.dtype), None, gradients[1], gradients[2]
+        to_values = torch.zeros_like(values, dtype=torch.float32)
+        to_locations, to_weights = torch.empty_like(locations), torch.empty_like(weights)
+        _launch(values, context.shapes, locations, weights, upstream.contiguous(), to_values, to_locations, to_weights)
+        return to_values.to(values.dtype), None, to_locations, to_weights

@@ -20,7 +20,7 @@ def most_uncertain(
     # A border of zeros spares all range checks.
     _certainty(*arrays(F.pad(masks, (1, 1, 1, 1)), draws, ignored, images, certainty))
     limits = np.partition(certainty.numpy(), count - 1)[:, count - 1].copy()
-    source, target = (own.view(torch.int64)[..., 0] for own in (draws, out))  # a point moves as one word
+    source, target = (points.view(torch.int64)[..., 0] for points in (draws, out))  # a point moves as one word
     _select(*arrays(source, certainty, target), limits, count)
     return out
 
@@ -36,7 +36,8 @@ def _certainty(masks: np.ndarray, draws: np.ndarray, ignored: np.ndarray, images
             column, row = np.int32(x), np.int32(y)
             right, down = x - np.float32(column), y - np.float32(row)
             above = np.uint64(row * (width + 2) + column)
-            below, one = above + np.uint64(width + 2), np.uint64(1)
+            below = above + np.uint64(width + 2)
+            one = np.uint64(1)
             upper = mask[above] + right * (mask[above + one] - mask[above])
             lower = mask[below] + right * (mask[below + one] - mask[below])
             out[pair, point] = abs(upper + down * (lower - upper))
@@ -52,7 +53,8 @@ def _certainty(masks: np.ndarray, draws: np.ndarray, ignored: np.ndarray, images
 def _select(draws: np.ndarray, certainty: np.ndarray, out: np.ndarray, limits: np.ndarray, count: int) -> None:
     candidates = certainty.shape[1]
     for pair in prange(len(draws)):
-        source, target, taken = draws[pair], out[pair], 0
+        source, target = draws[pair], out[pair]
+        taken = 0
         for point in range(candidates):  # always written and only sometimes kept: a branch would be a coin toss
             target[np.uint64(taken)] = source[point]
             taken += certainty[pair, point] < limits[pair]
@@ -80,7 +82,8 @@ def _truth_at(
 ) -> None:
     _, height, width = label_maps.shape
     for pair in prange(len(points)):
-        labels, own = label_maps[images[pair]], classes[pair]
+        labels = label_maps[images[pair]]
+        pair_class = classes[pair]
         for point in range(points.shape[1]):
             x0, x1, left, right, _, _ = neighbours(points[pair, point, 0], width)
             y0, y1, top, bottom, _, _ = neighbours(points[pair, point, 1], height)
@@ -92,7 +95,7 @@ def _truth_at(
                 (y1, x1, bottom * right),
             ):
                 label = labels[np.uint64(row), np.uint64(column)]
-                inside += share * np.float32(label == own)
+                inside += share * np.float32(label == pair_class)
                 labelled += share * np.float32(label != IGNORE)
                 total += share
             truth[pair, point], known[pair, point] = inside, labelled / total
