@@ -16,17 +16,18 @@ def coverage(images_per_class, trials=400, resamples=1000):
     Object sizes are log-normal. Each object's recall is Beta-distributed, and what is missed goes to a background
     class. So a class's true IoU is its mean recall.
     """
-    rng, group = np.random.default_rng(images_per_class), np.arange(CLASSES)
+    rng = np.random.default_rng(images_per_class)
+    group = np.arange(CLASSES)
     answers = 100 * RECALLS.mean(), 100 * GAIN * (1 - RECALLS.mean())
     hits = np.zeros(2)
     for _ in range(trials):
         sizes = (rng.random((IMAGES, CLASSES)) < images_per_class / IMAGES) * rng.lognormal(9, 0.7, (IMAGES, CLASSES))
         recalls = rng.beta(2 * RECALLS, 2 * (1 - RECALLS), sizes.shape)
         gains = rng.uniform(0, 2 * GAIN, sizes.shape)
-        first, second = (
-            _tallies(sizes, own, resamples).miou(group) for own in (recalls, recalls + gains * (1 - recalls))
-        )
-        hits += [low <= answer <= high for answer, (low, high) in zip(answers, map(interval, (first, second - first)))]
+        first = _tallies(sizes, recalls, resamples).miou(group)
+        second = _tallies(sizes, recalls + gains * (1 - recalls), resamples).miou(group)
+        intervals = interval(first), interval(second - first)
+        hits += [low <= answer <= high for answer, (low, high) in zip(answers, intervals)]
     return hits / trials
 
 

@@ -38,9 +38,8 @@ def opencv_colour(path):
     pixels = cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGBA).view(np.uint32).ravel()
     starts = np.append(0, np.flatnonzero(pixels[1:] != pixels[:-1]) + 1)
     colours, run_colours = np.unique(pixels[starts], return_inverse=True)
-    return dict(
-        zip(colours.tolist(), np.bincount(run_colours, np.diff(starts, append=len(pixels))).astype(int).tolist())
-    )
+    areas = np.bincount(run_colours, np.diff(starts, append=len(pixels))).astype(int)
+    return dict(zip(colours.tolist(), areas.tolist()))
 
 
 def pillow(path):
@@ -61,7 +60,7 @@ def class_by_class(path):
 def painted(image_id):
     image = COCO.imgs[image_id]
     labels = np.zeros((image["height"], image["width"]), np.uint8, order="F")
-    shapes = [(COCO.annToMask(own), own["category_id"]) for own in COCO.imgToAnns[image_id]]
+    shapes = [(COCO.annToMask(annotation), annotation["category_id"]) for annotation in COCO.imgToAnns[image_id]]
     for inside, category in sorted(shapes, key=lambda shape: -np.count_nonzero(shape[0])):
         np.copyto(labels, category, where=inside.view(bool))
     return histogram(labels.T, 256)
@@ -70,9 +69,8 @@ def painted(image_id):
 def confusion(path):
     import cv2
 
-    truth, prediction = (
-        cv2.imread(own, cv2.IMREAD_UNCHANGED) for own in (path, path.replace(sys.argv[2], sys.argv[3]))
-    )
+    truth = cv2.imread(path, cv2.IMREAD_UNCHANGED)
+    prediction = cv2.imread(path.replace(sys.argv[2], sys.argv[3]), cv2.IMREAD_UNCHANGED)
     counts = np.bincount((truth.astype(np.uint16) << 8 | prediction).ravel())
     return {int(value): int(counts[value]) for value in np.flatnonzero(counts)}
 
@@ -92,6 +90,7 @@ if __name__ == "__main__":
         items = [entry.path for entry in os.scandir(sys.argv[2])]
     totals = Counter()
     with Pool(len(os.sched_getaffinity(0))) as pool:
-        for counts in map(count, items) if count is class_by_class else pool.imap_unordered(count, items, 64):
+        results = map(count, items) if count is class_by_class else pool.imap_unordered(count, items, 64)
+        for counts in results:
             totals.update(counts)
     print(json.dumps(sorted(totals.values())))

@@ -48,7 +48,7 @@ def side_by_side(peer, path, workspace):
 
 
 def inflating_alone(sources, count):
-    streams = [(_read_chunks(path.read_bytes())[2], 4 * np.prod(Image.open(path).size)) for path in sources]
+    streams = [(_read_chunks(path.read_bytes())[b"IDAT"], 4 * np.prod(Image.open(path).size)) for path in sources]
     seconds, _ = timed(lambda: [len(deflate.zlib_decompress(stream, int(size))) for stream, size in streams])
     return seconds / len(sources) * count / available_cores()
 
@@ -57,39 +57,31 @@ def scan(scratch, count):
     run(*LTSS, "gini", real("ade20k-4class-masks"), workspace=scratch / "compile")
     for kind, (peer, suffix, encode) in KINDS.items():
         sources = encoded(scratch / kind / "sources", suffix, encode)
-        own_count = count if suffix == ".png" else count // 4
-        folder, workspace = multiply(sources, scratch / kind / "masks", own_count), scratch / kind / "work"
+        masks = count if suffix == ".png" else count // 4
+        folder = multiply(sources, scratch / kind / "masks", masks)
+        workspace = scratch / kind / "work"
         peer_seconds, seconds = side_by_side(peer, folder, workspace)
         floor = f"inflating alone: {inflating_alone(sources, count):.2g} s" if suffix == ".png" else ""
-        report(f"Scan {own_count:,} {kind}", peer_seconds, seconds, floor)
+        report(f"Scan {masks:,} {kind}", peer_seconds, seconds, floor)
         if kind == "grey PNG":
-            report(
-                "The same again, unchanged",
-                seconds,
-                run(*LTSS, "gini", folder, workspace=workspace)[0],
-                "against its own first run",
-            )
-            sample = multiply(sources, scratch / "serial", count // 20)
-            report(
-                "The same, against a serial loop",
-                20 * run(*PEERS, "class_by_class", sample)[0],
-                seconds,
-                "the loop is timed on a twentieth",
-            )
+            again, _ = run(*LTSS, "gini", folder, workspace=workspace)
+            report("The same again, unchanged", seconds, again, "against its own first run")
+            serial, _ = run(*PEERS, "class_by_class", multiply(sources, scratch / "serial", count // 20))
+            report("The same, against a serial loop", 20 * serial, seconds, "the loop is timed on a twentieth")
 
 
 def coco(scratch, count):
     source = real("coco-json/annotations/instances_train2017.json")
     run(*LTSS, "gini", source, workspace=scratch / "compile")
-    document, copies = json.loads(source.read_text()), range(max(1, count // 500))
-    document["images"] = [
-        own | {"id": own["id"] + copy * 10**6, "file_name": f"{copy}_{own['file_name']}"}
-        for copy in copies
-        for own in document["images"]
-    ]
-    document["annotations"] = [
-        own | {"image_id": own["image_id"] + copy * 10**6} for copy in copies for own in document["annotations"]
-    ]
+    document = json.loads(source.read_text())
+    images, annotations = [], []
+    for copy in range(max(1, count // 500)):
+        offset = copy * 10**6
+        for image in document["images"]:
+            images.append(image | {"id": image["id"] + offset, "file_name": f"{copy}_{image['file_name']}"})
+        for annotation in document["annotations"]:
+            annotations.append(annotation | {"image_id": annotation["image_id"] + offset})
+    document |= {"images": images, "annotations": annotations}
     (scratch / "instances.json").write_text(json.dumps(document))
     report(
         f"Scan COCO JSON, {len(document['images']):,} images",

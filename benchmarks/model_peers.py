@@ -93,11 +93,11 @@ def their_maskformer(ours, settings, classes, auxiliary=False):
     state = renamed(state, MASKFORMER) | {name: parts[0] for name, parts in their_parts(backbone, "resnet").items()}
     theirs = loaded(MaskFormerForInstanceSegmentation(config), state)
     if auxiliary:  # it would also supervise the decoder's input, one prediction more than ours
-        theirs.model.transformer_module.register_forward_hook(
-            lambda module, inputs, output: setattr(
-                output, "hidden_states", output.hidden_states[-settings.decoder_layers :]
-            )
-        )
+
+        def drop_input(module, inputs, output):
+            output.hidden_states = output.hidden_states[-settings.decoder_layers :]
+
+        theirs.model.transformer_module.register_forward_hook(drop_input)
     return theirs
 
 

@@ -3,6 +3,7 @@
 import copy
 import statistics
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,10 +37,12 @@ def in_turn(*functions, rounds=ROUNDS):
     """Median seconds of each. They take turns, so that all meet the same state of the machine."""
 
     def once(function):
-        return timed(lambda: (function(), DEVICE == "cuda" and torch.cuda.synchronize()))[0]
+        function()
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
 
-    times = [[once(function) for function in functions] for _ in range(WARM_UP + rounds)]
-    return [statistics.median(own) for own in zip(*times[WARM_UP:])]
+    times = [[timed(partial(once, function))[0] for function in functions] for _ in range(WARM_UP + rounds)]
+    return [statistics.median(seconds) for seconds in zip(*times[WARM_UP:])]
 
 
 def plain_sample(image_path, mask_path, rng):
@@ -49,22 +52,19 @@ def plain_sample(image_path, mask_path, rng):
     size = [int(side * scale + 0.5) for side in image.size]
     left, top = (rng.integers(max(0, side - 512) + 1) for side in size)
     window = np.s_[top : top + 512, left : left + 512]
-    image, labels = (
-        np.array(image.resize(size, Image.BILINEAR))[window],
-        np.array(labels.resize(size, Image.NEAREST))[window],
-    )
+    image = np.array(image.resize(size, Image.BILINEAR))[window]
+    labels = np.array(labels.resize(size, Image.NEAREST))[window]
     if rng.random() < 0.5:
         image = (image + np.float32(rng.uniform(-32, 32))).clip(0, 255).astype(np.uint8)
     if rng.random() < 0.5:
         image = (image * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255).astype(np.uint8)
-    for channel in (1, 0):
+    for change in ("saturation", "hue"):
         if rng.random() < 0.5:
             hsv = np.array(Image.fromarray(image).convert("HSV"))
-            hsv[..., channel] = (
-                (hsv[..., 1] * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255)
-                if channel
-                else hsv[..., 0] + np.uint8(rng.integers(-25, 26) % 256)
-            )
+            if change == "saturation":
+                hsv[..., 1] = (hsv[..., 1] * np.float32(rng.uniform(0.5, 1.5))).clip(0, 255)
+            else:
+                hsv[..., 0] += np.uint8(rng.integers(-25, 26) % 256)
             image = np.array(Image.frombuffer("HSV", hsv.shape[1::-1], hsv.tobytes()).convert("RGB"))
     if rng.random() < 0.5:
         image, labels = image[:, ::-1], labels[:, ::-1]
@@ -74,13 +74,12 @@ def plain_sample(image_path, mask_path, rng):
 
 
 def loading(scratch, count):
-    stages, rng = plan(ccp(scratch), preset="paper", batch_size=100), np.random.default_rng(0)
-    split, batches = (
-        stages.split,
-        Batches(stages.split, stages.settings, []).load(stages.sampler, 0, Processes.join("cpu"), 0),
-    )
+    stages = plan(ccp(scratch), preset="paper", batch_size=100)
+    rng = np.random.default_rng(0)
+    split = stages.split
+    batches = Batches(split, stages.settings, []).load(stages.sampler, 0, Processes.join("cpu"), 0)
     paths = [(split.pictures[key].path, split.listing.masks[key].path) for key in split.ids[:100]]
-    peer, ours = in_turn(lambda: [plain_sample(*own, rng) for own in paths], lambda: next(batches))
+    peer, ours = in_turn(lambda: [plain_sample(*pair, rng) for pair in paths], lambda: next(batches))
     report("Load and augment one sample", 10 * peer, 10 * ours, unit="ms")
 
 
@@ -98,7 +97,8 @@ def their_model(model, settings, classes, folder):
 def steps_of(scratch, classes, compiled=False, **settings):
     """One training step of theirs, ours, and ours with FM, on the same CCP batches, loading included."""
     stages = plan(ccp(scratch), method="fm", precision="bf16", backbone_weights="none", **settings)
-    settings, processes = stages.settings, Processes.join(DEVICE)
+    settings = stages.settings
+    processes = Processes.join(DEVICE)
     workers = available_cores() // 3 if DEVICE == "cuda" else 0
 
     def batches():
@@ -111,15 +111,16 @@ def steps_of(scratch, classes, compiled=False, **settings):
             module.eval().requires_grad_(False)
     if compiled:
         theirs.model.compile()
-    optimiser = torch.optim.AdamW([own for own in theirs.parameters() if own.requires_grad], 1e-5, fused=True)
-    normalise, their_batches = copy.deepcopy(model.backbone.normalise).to(DEVICE), batches()
+    trained = [parameter for parameter in theirs.parameters() if parameter.requires_grad]
+    optimiser = torch.optim.AdamW(trained, 1e-5, fused=True)
+    normalise = copy.deepcopy(model.backbone.normalise).to(DEVICE)
+    their_batches = batches()
 
     def their_step():
         batch = next(their_batches)
-        labels = [torch.from_numpy(own).to(DEVICE) for own in batch.targets.classes]
-        masks = [
-            (own == present[:, None, None]).float() for own, present in zip(batch.targets.label_maps.to(DEVICE), labels)
-        ]
+        labels = [torch.from_numpy(present).to(DEVICE) for present in batch.targets.classes]
+        label_maps = batch.targets.label_maps.to(DEVICE)
+        masks = [(label_map == present[:, None, None]).float() for label_map, present in zip(label_maps, labels)]
         optimiser.zero_grad()
         with autocast(processes.device, "bf16"):
             loss = theirs(normalise(batch.images.to(DEVICE)), mask_labels=masks, class_labels=labels).loss
@@ -128,12 +129,16 @@ def steps_of(scratch, classes, compiled=False, **settings):
         optimiser.step()
 
     def our_step(copies):
-        stages.class_loss, stages.matcher = (
-            ClassLoss(classes),
-            Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1)),
-        )
-        learner, own = Learner(copy.deepcopy(model), stages, processes), batches()
-        return lambda: learner.step(0, batch := next(own), learner.totals(batch))
+        stages.class_loss = ClassLoss(classes)
+        stages.matcher = Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1))
+        learner = Learner(copy.deepcopy(model), stages, processes)
+        our_batches = batches()
+
+        def take_step():
+            batch = next(our_batches)
+            learner.step(0, batch, learner.totals(batch))
+
+        return take_step
 
     copies = stages.matcher.queries_per_class
     return their_step, our_step(np.ones_like(copies)), our_step(copies)
@@ -193,12 +198,14 @@ def inference(scratch, count):
     model = settings.build(ClassTable.numbered(map(str, range(847)))).eval()
     theirs = their_model(model, settings, 847, scratch / "model")
     model.to(DEVICE, memory_format=torch.channels_last)
-    picture, results = Image.open(real("ADEChallengeData2016/images/validation/ADE_val_00000001.jpg")), {}
+    picture = Image.open(real("ADEChallengeData2016/images/validation/ADE_val_00000001.jpg"))
+    results = {}
     assert min(picture.size) == 512
 
     def their_labels():
         image = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None].to(DEVICE)
-        output = theirs(padded := model.backbone.normalise(image))
+        padded = model.backbone.normalise(image)
+        output = theirs(padded)
         masks = F.interpolate(output.masks_queries_logits, padded.shape[2:], mode="bilinear")[0].sigmoid()
         scores = torch.einsum("qc,qhw->chw", output.class_queries_logits[0].softmax(1)[:, :-1], masks)
         results["theirs"] = scores[:, : picture.height, : picture.width].max(0).indices.cpu().numpy()
