@@ -87,6 +87,8 @@ class QueryCriterion(nn.Module):
         self, output: QueryOutput, targets: Targets, totals: Totals | None = None, noise: Noise | None = None
     ) -> dict[str, Tensor]:
         """The weighted terms, each summed over the predictions. Call it outside autocast: costs and losses are fp32."""
+        # Autocast gives a bare parameter or a norm in fp32, and a convolution in bf16.
+        output = output._replace(mask_embeddings=output.mask_embeddings.to(output.mask_features.dtype))
         logits = output.class_logits
         totals = totals or self.totals(targets, logits.shape[2])
         noise = noise or Noise.fresh(logits.shape[1], logits.device)
