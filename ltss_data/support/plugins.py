@@ -43,6 +43,8 @@ def import_plugin(name: str, base: type[T]) -> type[T]:
     found = import_module(module)
     for part in path.split("."):
         found = getattr(found, part, None)
+    if found is None:
+        raise InputError(f"{module} has nothing named '{path}'. Name one of its classes.")
     return require_subclass(found, base, name)
 
 
@@ -52,12 +54,17 @@ def require_subclass(found: object, base: type[T], name: object) -> type[T]:
     return found
 
 
-def loaded_plugin(name: str, base: type[T]) -> type[T]:
-    """Of classes that were defined twice, as in a notebook, the later one."""
+def loaded_classes(base: type[T]) -> list[type[T]]:
+    """It and all that derive from it."""
     classes = [base]
     for cls in classes:
         classes += cls.__subclasses__()
-    for cls in reversed(classes):
+    return classes
+
+
+def loaded_plugin(name: str, base: type[T]) -> type[T]:
+    """Of classes that were defined twice, as in a notebook, the later one."""
+    for cls in reversed(loaded_classes(base)):
         if name_of(cls, {}) == name:
             return cls
     raise not_loaded(name)

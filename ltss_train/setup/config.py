@@ -11,7 +11,7 @@ import msgspec
 from ltss_data.datasets.benchmarks import benchmark_names, load_benchmark
 from ltss_data.support.config_files import lower_cased, read_toml
 from ltss_data.support.errors import InputError, unknown
-from ltss_data.support.plugins import import_plugin, is_plugin_name, name_of, require_subclass
+from ltss_data.support.plugins import import_plugin, is_plugin_name, loaded_classes, name_of, require_subclass
 from ltss_train.methods import METHODS, listed_methods, short_name
 from ltss_train.methods.base import Method
 from ltss_train.models import MODELS, parse_model_name
@@ -88,9 +88,9 @@ def _method_name(method: object) -> str:
     return name_of(type(method), METHODS) if isinstance(method, Method) else str(method)
 
 
-def known_keys(*more: type[ModelSpec]) -> set[str]:
+def known_keys() -> set[str]:
     """The settings of any model. One that the run's own model lacks has no effect, so that a grid can mix models."""
-    return {key for spec in (*MODELS.values(), *more) for key in spec.keys()} - {"methods"} | {"method"}  # noqa: SIM118
+    return {key for spec in loaded_classes(ModelSpec) for key in spec.keys()} - {"methods"} | {"method"}  # noqa: SIM118
 
 
 def overlaid(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,8 +119,8 @@ class Given:
             values["crop"] = values["crop"], values["crop"]
         return cls(lower_cased(values, {"preset", "device"}), tables)
 
-    def require_known(self, spec: type[ModelSpec], methods: Iterable[str]) -> None:
-        known = known_keys(spec) | METHODS.keys() | set(map(short_name, methods))
+    def require_known(self, methods: Iterable[str]) -> None:
+        known = known_keys() | METHODS.keys() | set(map(short_name, methods))
         if strangers := sorted({*self.values, *self.tables} - known):
             raise unknown("setting", strangers[0], sorted(known))
 

@@ -48,7 +48,7 @@ def stated_settings(given: Given) -> ModelSpec:
     chain = preset_chain(preset, on_gpu)
     choices = default_choices(preset, on_gpu, given.values.get("backbone")) | given.values
     spec, methods = spec_named(choices["model"]), parse_method_names(choices["method"])
-    given.require_known(spec, methods)
+    given.require_known(methods)
     require_fit(choices["model"], methods)
 
     values = preset_values(chain, spec)
@@ -122,7 +122,7 @@ def _length(settings: ModelSpec, images: int, chosen: Collection[str]) -> int:
 def resumed_settings(saved: ModelSpec, given: Given, counts: ClassCounts) -> ModelSpec:
     """What is given may repeat the run's settings, and change only those of its runtime."""
     spec, names = type(saved), parse_method_names(given.values.get("method", list(saved.methods)))
-    given.require_known(spec, names)
+    given.require_known(names)
     if any(method_named(name).second_stage for name in names):  # it inherits its matcher
         names += [name for name in saved.methods if method_named(name).changes == ("matcher",)]
     values, methods = given.settings_for(spec), {}
