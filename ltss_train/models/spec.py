@@ -36,6 +36,7 @@ class ModelSpec(Settings):
         """It maps (B, 3, H, W) RGB in 0…255 to an output for the images padded right and bottom to multiples of 32.
 
         Its `backbone`, if it has one, is the pretrained part. Weights that belong to the classes are named `class_…`.
+        Its `class_head` is one of `HEADS[self.head]`, as some methods choose its form.
         """
         raise NotImplementedError
 

@@ -14,6 +14,7 @@ from ltss_train.data.tiles import TileSplit
 from ltss_train.methods import method_named, parse_method_names, short_name
 from ltss_train.methods.base import Stages, no_effect
 from ltss_train.methods.combining import build_stages
+from ltss_train.models.heads import HEADS
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import empty_model
 from ltss_train.setup.config import Given, read_config, users_layer
@@ -42,7 +43,7 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     stages = build_stages(data, resolved)
 
     _require_enough_queries(data, stages.settings)
-    _try_backbone(stages)
+    _try_network(stages)
     is_benchmark = config is not None and not Path(config).is_file()  # whose settings are for all its runs
     _note_idle_settings(stages.settings, Given.of([from_flags]) if is_benchmark else users)
     for caution in stages.settings.cautions(has_pastes=bool(stages.pastes)):
@@ -65,10 +66,18 @@ def _require_enough_queries(data: Split, settings: ModelSpec) -> None:
         )
 
 
-def _try_backbone(stages: Stages) -> None:
+def _try_network(stages: Stages) -> None:
     """On shapes alone, which takes no memory. A backbone that is built so tries itself on another size."""
+    settings = stages.settings
     with torch.device("meta"):
-        empty_model(stages.settings, stages.split.classes)
+        network = empty_model(settings, stages.split.classes)
+    needs_head = settings.head != "linear" or any(method_named(name).second_stage for name in settings.methods)
+    head = getattr(network, "class_head", None)
+    if needs_head and settings.has_linear_classifier and not isinstance(head, HEADS[settings.head]):
+        raise InputError(
+            f"This run needs a head of the form '{settings.head}', and the network of {settings.model} has none. "
+            "Build its `class_head` with ltss_train.models.heads.HEADS[self.head](width, outputs)."
+        )
 
 
 def _note_idle_settings(settings: ModelSpec, given: Given) -> None:
