@@ -14,6 +14,7 @@ from .prediction.predictor import Inference as Inference
 from .prediction.predictor import Predictor as Predictor
 from .prediction.results import report_runs as report_runs
 from .prediction.results import scored_entries as scored_entries
+from .settings import architecture as architecture
 from .setup.dry_run import describe as describe
 from .setup.planning import plan as plan
 from .sweep.sweeps import plan_sweep as plan_sweep

@@ -3,8 +3,10 @@
 import msgspec
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from helpers import build_model
+from ltss_data import Run
 from ltss_train.losses.matcher import Matcher
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.targets import Targets
@@ -76,3 +78,13 @@ def small(model, **changes):
 def loss_of(loss, probabilities, *labels):
     logits = torch.tensor(probabilities).log().expand(1, 1, len(labels), -1)
     return loss(logits, torch.tensor([[labels]])).item()
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(*(load_file(Run.of(run).weights_file()) for run in (first, second)), atol=0, rtol=0)
+
+
+def flat_gradient(learner, batch, step=0):
+    terms = learner.gradients(step, batch, learner.totals(batch))
+    assert all(term.isfinite() for term in terms.values())
+    return torch.cat([parameter.grad.flatten() for parameter in learner.parameters])

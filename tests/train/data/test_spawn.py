@@ -1,15 +1,18 @@
 """Loader workers get their split by pickle on Windows, macOS and Python 3.14."""
 
 import multiprocessing
+import pickle
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 
-from helpers import TINY_FLAGS, ltss, save, stripes, write
+from helpers import TINY, TINY_FLAGS, ltss, save, stripes, write
 from layouts import LAYOUTS, PLAIN, simple
 from ltss_data import ReadOptions, open_dataset
 from ltss_data.datasets.dataset import Split
+from ltss_train import plan
+from ltss_train.data.loader import Batches
 
 
 def every_split(root):
@@ -45,6 +48,19 @@ def spawning():
     multiprocessing.set_start_method(usual, force=True)
 
 
-def test_training_with_a_spawned_loader_worker(tmp_path, spawning):
+def test_a_spawned_loader_worker_gets_a_users_own_model_and_method(tmp_path, spawning):
     LAYOUTS["ade20k"](tmp_path / "data")
-    assert ltss("train", "data", "--steps", 1, "--batch-size", 2, "--workers", 1, *TINY_FLAGS)["loss"] > 0
+    flags = "--model", "toy_queries:ToyQuerySpec", "--steps", 1, "--batch-size", 2, *TINY_FLAGS
+    spawned, plain, without = (
+        ltss("train", "data", "--method", method, "--workers", workers, *flags)["loss"]
+        for method, workers in (("toy_queries:Blackout", 1), ("toy_queries:Blackout", 0), ("baseline", 0))
+    )
+    assert spawned == plain != without
+
+
+@pytest.mark.parametrize("method", ["copy-paste", "x-paste", "tail"])
+def test_the_loader_survives_pickling_with_its_pastes(scenes, method):
+    stages = plan(scenes, method=method, **TINY)
+    batches = Batches(stages.split, stages.settings, stages.pastes)
+    samples = [(0, 0), (1, 1)]
+    assert pickle.loads(pickle.dumps(batches))[samples].images.equal(batches[samples].images)

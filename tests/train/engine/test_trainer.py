@@ -20,6 +20,7 @@ from ltss_data import InputError, Run, open_dataset
 from ltss_train import resume, train
 from ltss_train.engine.step import Learner
 from ltss_train.models.mask2former import Mask2Former
+from networks import assert_same_weights
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
 
@@ -38,10 +39,6 @@ def torchrun(*arguments):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-def assert_same_weights(first, second):
-    torch.testing.assert_close(*(load_file(Run.of(run).weights_file()) for run in (first, second)), atol=0, rtol=0)
 
 
 def test_a_run_holds_what_it_needs(trained):

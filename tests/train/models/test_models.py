@@ -14,6 +14,7 @@ from ltss_train.losses.targets import Targets
 from ltss_train.methods import METHODS
 from ltss_train.models import MODELS, parse_model_name
 from ltss_train.models.weights import empty_model, read_tensors
+from networks import flat_gradient
 
 every_model = pytest.mark.parametrize("model", MODELS)
 COLOURS = np.array([(220, 30, 30), (30, 200, 60), (40, 60, 230), (230, 220, 50)])
@@ -32,12 +33,6 @@ def blocks(tmp_path_factory):
             save(root / f"data/images/{split}/{split}{index}.png", COLOURS[labels])
     write(root / "data/classes.txt", "red\ngreen\nblue\nyellow\n")
     return open_dataset(root / "data", workspace=Workspace(root / "work"))
-
-
-def flat_gradient(learner, batch, step=0):
-    terms = learner.gradients(step, batch, learner.totals(batch))
-    assert all(term.isfinite() for term in terms.values())
-    return torch.cat([parameter.grad.flatten() for parameter in learner.parameters])
 
 
 @every_model
