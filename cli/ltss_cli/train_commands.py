@@ -157,9 +157,11 @@ def collect_settings(flags: dict[str, Any], assignments: list[str] | None) -> di
 
 def _show_plan(plan: dict[str, Any]) -> None:
     from ltss_data.support.text import number
+    from ltss_train.methods import short_name
 
     settings = dict(plan["settings"])
-    settings |= {f"{method}.{key}": value for method, own in settings["methods"].items() for key, value in own.items()}
+    for method, values in plan["settings"]["methods"].items():
+        settings |= {f"{short_name(method)}.{key}": value for key, value in values.items()}
     settings["methods"] = ", ".join(settings["methods"]) or "baseline"
     cells = [
         f"{key} = {value:g}" if isinstance(value, float) else f"{key} = {value}" for key, value in settings.items()
