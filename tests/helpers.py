@@ -11,7 +11,8 @@ from ltss_cli.app import app
 from ltss_data.labels.classes import ClassTable
 from ltss_data.stats.counts import ClassCounts
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared" / "data"
 STORED = Path(__file__).with_name("stored")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is absent")
 LTSS = [sys.executable, "-m", "ltss_cli"]

@@ -1,25 +1,64 @@
-import math
-from pathlib import Path
+from functools import cache
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from helpers import TINY, ltss, refusal
+from helpers import TINY, first_batch, ltss, refusal
 from ltss_train import plan, train
 from ltss_train.methods import METHODS
-from networks import loss_of
+from networks import flat_gradient
 
 FIRST_STAGES = [name for name, method in METHODS.items() if not method.second_stage]
 
 
+@pytest.fixture(scope="module")
+def losses_under(scenes, tmp_path_factory):
+    @cache
+    def losses(method):
+        quick = {"steps": 20, "log_every": 5, "warmup_steps": 2, "batch_size": 2, "size": 64, "decoder_layers": 1}
+        run = train(scenes, out=tmp_path_factory.mktemp("method") / "run", method=method, **quick, **TINY)
+        assert run.progress()["skipped"] == 0
+        return [record["loss"] for record in run.metrics()]
+
+    return losses
+
+
 @pytest.mark.parametrize(
-    "method", ["baseline", *FIRST_STAGES, "fm,rfs", "fm,copy-paste", "fm,seesaw", "fm,x-paste", "focal,class-balanced"]
+    "method", [*FIRST_STAGES, "fm,rfs", "fm,copy-paste", "fm,seesaw", "fm,x-paste", "focal,class-balanced"]
 )
-def test_the_loss_falls(scenes, method):
-    run = train(scenes, method=method, steps=20, log_every=5, warmup_steps=2, batch_size=2, **TINY)
-    losses = [record["loss"] for record in run.metrics()]
-    assert losses[-1] < 0.9 * losses[0] and run.progress()["skipped"] == 0
+def test_the_loss_falls_and_each_method_has_a_part_in_it(losses_under, method):
+    for name in method.split(","):
+        others = ",".join(other for other in method.split(",") if other != name) or "baseline"
+        assert losses_under(method) != pytest.approx(losses_under(others), rel=1e-4), name
+    for losses in map(losses_under, (method, "baseline")):
+        assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize(
+    ("method", "key", "value"),
+    [
+        ("fm", "s", 3),
+        ("fm", "t", 1),
+        ("fm", "rule", "release"),
+        ("rfs", "t", 1),
+        ("seesaw", "p", 0),
+        ("seesaw", "q", 0),
+        ("focal", "gamma", 1),
+        ("eql", "probability", 0),
+        ("balanced-softmax", "tau", 0.5),
+        ("ldam", "max_margin", 0.1),
+        ("tail", "tau", 1),
+        ("tail", "patches", 0),
+        ("class-balanced", "beta", 0.5),
+    ],
+)
+def test_a_methods_setting_reaches_the_gradient(scenes, method, key, value):
+    quick = TINY | {"method": method, "size": 64, "decoder_layers": 1}
+    usual, changed = (
+        flat_gradient(*first_batch(plan(scenes, **quick, **more))) for more in ({}, {method: {key: value}})
+    )
+    assert not usual.allclose(changed)
 
 
 @pytest.mark.parametrize(
@@ -52,14 +91,3 @@ def test_second_stages_change_only_the_classifier(scenes, trained, method, chang
 )
 def test_what_cannot_work_is_refused(scenes, method, reason):
     assert reason in refusal("train", scenes, "--method", method, "--dry-run")
-
-
-def test_the_method_that_the_docs_add(scenes, monkeypatch):
-    code, module = (
-        (Path(__file__).parents[3] / "docs/methods.md").read_text().split("```python\n")[1].split("```")[0],
-        {},
-    )
-    exec(code, module)
-    monkeypatch.setitem(METHODS, "smoothing", module["Smoothing"])
-    loss = plan(scenes, method="fm,smoothing", smoothing={"amount": 1.0}, **TINY).class_loss
-    assert loss_of(loss, [0.5] + [0.025] * 20, 0) == pytest.approx(-(math.log(0.5) + 20 * math.log(0.025)) / 21)

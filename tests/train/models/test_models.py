@@ -1,5 +1,7 @@
 """What holds for every model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,9 @@ from PIL import Image
 from helpers import TINY, TINY_FLAGS, first_batch, ltss, numbered, refusal, save, text_of, write
 from ltss_data import Workspace, open_dataset
 from ltss_train import Predictor, evaluate, plan, resume, train
+from ltss_train.engine import training
 from ltss_train.engine.step import Learner
+from ltss_train.engine.training import first_model
 from ltss_train.losses.targets import Targets
 from ltss_train.methods import METHODS
 from ltss_train.models import MODELS, parse_model_name
@@ -36,15 +40,18 @@ def blocks(tmp_path_factory):
 
 
 @every_model
-def test_it_fits_a_few_images_and_loads_again(blocks, model):
+def test_it_fits_a_few_images_and_loads_again(blocks, model, monkeypatch):
+    networks = []
+    monkeypatch.setattr(training, "first_model", lambda stages: networks.append(first_model(stages)) or networks[0])
     run = train(blocks, model=model, steps=90, flip=False, **QUICK | {"lr": 3e-3})
     assert evaluate(run, blocks, split="train").scores()["miou"] > 95
-    first, second = (Predictor.load(run, device="cpu") for _ in range(2))
-    saved, _ = read_tensors(run.weights_file())
-    torch.testing.assert_close(first.model.state_dict(), saved, atol=0, rtol=0, check_stride=False)
+    loaded = Predictor.load(run, device="cpu")
+    trained = replace(loaded, model=networks[0])  # it has never been in a file
+    torch.testing.assert_close(loaded.model.state_dict(), trained.model.state_dict(), atol=0, rtol=0)
     for size in ((67, 45), (1, 1), (33, 130)):
         picture = Image.fromarray(COLOURS[np.array(BLOCKS[0])].astype(np.uint8)).resize(size, Image.NEAREST)
-        assert first(picture).shape == size[::-1] and (first(picture) == second(picture)).all()
+        assert loaded(picture).shape == size[::-1]
+        np.testing.assert_allclose(loaded.probabilities(picture), trained.probabilities(picture), atol=1e-6)
     assert ltss("predict", run.folder, blocks.path / "images/val")["images"] == 3
 
 
@@ -69,9 +76,8 @@ def test_images_with_no_target(blocks, model, empty, points):
     assert flat_gradient(learner, batch._replace(targets=Targets.of(batch.targets.label_maps))).isfinite().all()
 
 
-@pytest.mark.parametrize(
-    "model", [*(name for name, spec in MODELS.items() if not spec.per_pixel), "semantic-fpn", "segmenter", "rankseg"]
-)
+# The heads of these two have batch norms that learn, and so see other statistics in a part of a batch.
+@pytest.mark.parametrize("model", [name for name in MODELS if name not in ("deeplabv3plus", "pspnet")])
 def test_accumulation_gives_the_whole_batchs_gradients(scenes, model):
     method = "fm,class-balanced" if not MODELS[model].per_pixel else "seesaw"
     learner, batch = first_batch(plan(scenes, model=model, method=method, frozen_norm=True, **TINY))
