@@ -86,9 +86,8 @@ def _predict(method: int, a: int, b: int, c: int) -> int:
     """The prediction from the bytes to the left (a), above (b) and above-left (c)."""
     if method == PAETH:
         from_a, from_b, from_c = abs(b - c), abs(a - c), abs(a + b - 2 * c)
-        if from_a <= min(from_b, from_c):
-            return a
-        return b if from_b <= from_c else c
+        b_or_c = b if from_b <= from_c else c
+        return a if from_a <= min(from_b, from_c) else b_or_c  # no early return: a branch would be a coin toss
     if method == SUB:
         return a
     if method == UP:
