@@ -78,7 +78,8 @@ def rows_of_columns(table: Table) -> list[Row]:
 def _name_column(table: Table) -> Column:
     """'class' and 'label' head names as often as numbers. Failing all else, the one column of words has the names."""
     headed = table.having("name")
-    if names := table.best([column for column in headed if not column.is_numeric], "names"):
+    names = table.best([column for column in headed if not column.is_numeric], "names")
+    if names:
         return names
     others = [*table.having("note"), *table.having(None)]
     words = [column for column in others if not column.is_numeric and not _holds_colours(column)]

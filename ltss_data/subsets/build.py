@@ -49,10 +49,7 @@ def build_subset(
     split = split or dataset.main_split
     definition = load_benchmark(benchmark) if benchmark else None
     _require_one_aim(target_gini, match, from_list, definition)
-    if strategy and strategy not in STRATEGIES:
-        raise unknown("strategy", strategy, STRATEGIES)
-    if min_images < 1 or seed < 0 or not 0 <= (max_removed or 0) < math.inf:
-        raise InputError("--min-images must be 1 or more, and --seed and --max-removed 0 or more.")
+    _require_valid(strategy, max_removed, min_images, seed)
     counts = dataset.split(split).counts
     if not len(counts.classes):
         raise InputError(f"{dataset.path}: no image holds a class, so there is no subset to build.")
@@ -103,6 +100,13 @@ def _require_one_aim(
         raise InputError("Say what to build with one of --target-gini, --match, --from-list and --benchmark.")
     if match == "published" and not definition:
         raise InputError("--match published needs --benchmark, to say whose counts to match.")
+
+
+def _require_valid(strategy: str | None, max_removed: float | None, min_images: int, seed: int) -> None:
+    if strategy and strategy not in STRATEGIES:
+        raise unknown("strategy", strategy, STRATEGIES)
+    if min_images < 1 or seed < 0 or not 0 <= (max_removed or 0) < math.inf:
+        raise InputError("--min-images must be 1 or more, and --seed and --max-removed 0 or more.")
 
 
 def _removal_limit(max_removed: float | None, images: int) -> int | None:

@@ -23,6 +23,8 @@ def neighbours(coordinate: float, size: int) -> tuple[int, int, float, float, np
     floor = np.floor(position)
     low = int(floor)
     fraction = position - floor
-    has_low, has_high = np.float32((low >= 0) & (low < size)), np.float32((low >= -1) & (low < size - 1))
-    first, second = min(max(low, 0), size - 1), min(max(low + 1, 0), size - 1)
+    has_low = np.float32((low >= 0) & (low < size))
+    has_high = np.float32((low >= -1) & (low < size - 1))
+    first = min(max(low, 0), size - 1)
+    second = min(max(low + 1, 0), size - 1)
     return first, second, (np.float32(1) - fraction) * has_low, fraction * has_high, has_low, has_high

@@ -150,7 +150,8 @@ def _backward(
                 c = _pass_back(values, to_values, below, bottom - bottom * right, gradient, lanes)
                 d = _pass_back(values, to_values, below + depth, bottom * right, gradient, lanes)
                 upper, lower = a + right * (b - a), c + right * (d - c)
-                along_x, along_y = top * (b - a) + bottom * (d - c), weight * (lower - upper)
+                along_x = top * (b - a) + bottom * (d - c)
+                along_y = weight * (lower - upper)
                 to_weights[image, query, head, sample] = upper + down * (lower - upper)
                 to_locations[image, query, head, 2 * sample] = np.float32(frames[1, slot]) * along_x
                 to_locations[image, query, head, 2 * sample + 1] = np.float32(frames[0, slot]) * along_y
