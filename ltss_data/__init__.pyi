@@ -28,3 +28,4 @@ from .subsets.build import build_subset as build_subset
 from .subsets.splitting import split_dataset as split_dataset
 from .support.errors import InputError as InputError
 from .support.parallel import keep_freed_memory as keep_freed_memory
+from .support.sources import Container as Container

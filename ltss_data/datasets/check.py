@@ -134,7 +134,9 @@ def _check_classes(split: Split, name: str) -> Iterator[Finding]:
     for row in np.flatnonzero(np.diff(split.counts.offsets) == 0):
         place = split.listing.masks[split.ids[row]].path if split.listing else split.ids[row]
         yield Finding("mask with no class", place, "every pixel is ignored" if split.listing else "it has no label")
-    for label in np.flatnonzero(split.counts.weights() == 0) if name != "test" else ():
+    if name == "test":
+        return
+    for label in np.flatnonzero(split.counts.weights() == 0):
         yield Finding(f"class missing from {name}", split.origin, f"no image holds '{split.classes.names[label]}'")
 
 
@@ -152,11 +154,12 @@ def _check_pictures(
         yield Finding("no images", split.origin, "it has masks only")
         return
     ids = list(masks) if whole else split.ids
-    yield from (
-        Finding("mask without image", masks[key].path, f"no image is named {key}") for key in ids if key not in pictures
-    )
-    for key in sorted(pictures.keys() - masks.keys()) if whole else ():
-        yield Finding("image without mask", pictures[key].path, "no mask has its name")
+    for key in ids:
+        if key not in pictures:
+            yield Finding("mask without image", masks[key].path, f"no image is named {key}")
+    if whole:
+        for key in sorted(pictures.keys() - masks.keys()):
+            yield Finding("image without mask", pictures[key].path, "no mask has its name")
     sizes = dict(zip(split.ids, map(tuple, split.counts.sizes.tolist())))
 
     def inspect(chunk: Sequence[str]) -> list[tuple[str, bytes | None, list[Finding]]]:

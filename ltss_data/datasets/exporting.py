@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -130,7 +129,10 @@ def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tu
             _save_turned(images / name, raster, source, (picture.height, picture.width))
         elif raster or _reads_as(source, picture.size, extension):
             name = stem + (Path(source.path).suffix.lower() if raster else extension)
-            (os.symlink if link else shutil.copyfile)(source.path, images / name)
+            if link and os.path.isfile(source.path):  # and not in a container
+                os.symlink(source.path, images / name)
+            else:
+                (images / name).write_bytes(read_bytes(source.path))
         else:
             name = stem + extension
             picture.save(images / name, quality=95, exif=b"")

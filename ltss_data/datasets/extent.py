@@ -7,6 +7,7 @@ from pathlib import Path
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 
 
@@ -14,7 +15,7 @@ def folders_of(dataset: Dataset) -> list[Path]:
     """Its own folder, and wherever its links or the paths in its ltss.toml lead."""
     base = dataset.base
     held = _file_folders(base) if isinstance(base, MaskDataset) else []
-    if base.path.is_dir():
+    if sources.is_folder(base.path):
         return [base.path, *held]
     # A file describes it. That file's whole folder belongs to it too, unless it is where the user works.
     home = base.path.parent.parent if base.path.parent.name == "annotations" else base.path.parent

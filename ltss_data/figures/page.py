@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
+from ltss_data.masks.pillow import our_size_limit
 from ltss_data.support.files import write_text
 from ltss_data.support.text import number
 
@@ -44,6 +45,7 @@ def window_around(inside: np.ndarray) -> tuple[int, int, int, int]:
     return left, top, min(left + side, inside.shape[1]), min(top + side, inside.shape[0])
 
 
+@our_size_limit()
 def thumbnail(picture: Image.Image, window: tuple[int, int, int, int], marked: np.ndarray | None = None) -> Image.Image:
     """`marked` (H, W) is outlined."""
     small = ImageOps.contain(picture.crop(window), (THUMBNAIL, THUMBNAIL))

@@ -9,6 +9,7 @@ from ltss_data.formats.core.mask_search import find_masks
 from ltss_data.formats.core.names import Names
 from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
+from ltss_data.support import sources
 from ltss_data.support.tree import Tree
 
 
@@ -38,5 +39,5 @@ def _refuse_unread_lists(tree: Tree) -> None:
     for folder, names in tree.files.items():
         if folder.endswith("ImageSets/Segmentation/") and not place_of(folder).split:
             export = tree.root / folder.removesuffix("ImageSets/Segmentation/")
-            if (export / "SegmentationClass").is_dir() and any(map(split_named, names)):
+            if sources.is_folder(export / "SegmentationClass") and any(map(split_named, names)):
                 raise several_exports_error(tree.root, export)

@@ -134,10 +134,12 @@ class KnownDataset(Format):
         self.names, self.known = (name, f"{name}:raw", f"{name}:prepared"), KNOWN[name]
 
     def recognise(self, target: Target) -> Claim | None:
+        if not target.is_folder:
+            return None
         for folder in target.unwrapped:
             if layout := self._layout(target, folder):
                 return Claim(Evidence.DOWNLOAD, partial(target.audited, layout, target.path))
-        for above in target.path.parents[:5] if target.is_folder else ():
+        for above in target.path.parents[:5]:
             if layout := self._layout(target, above, within=target.path):
                 return Claim(Evidence.SURROUNDINGS, partial(target.audited, layout, target.path))
         return None

@@ -14,7 +14,7 @@ from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile, read_bytes, read_mask
-from ltss_data.support import files
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class PeopleMask(MaskFile):
     expected: int
 
     def stamp(self) -> int:
-        return hash(tuple(map(files.stamp, self.people)))
+        return hash(tuple(map(sources.stamp, self.people)))
 
     def read(self) -> Mask:
         if len(self.people) != self.expected:

@@ -1,6 +1,5 @@
 """The `masks`, `images` and `lists` of an ltss.toml, as a layout."""
 
-import glob
 import os
 import re
 from collections.abc import Callable
@@ -15,8 +14,9 @@ from ltss_data.formats.core.layout import MASK_EXTENSIONS, SPLITS, Layout, Listi
 from ltss_data.formats.core.names import MASK_SUFFIXES, having, shared_suffix
 from ltss_data.formats.core.target import Target
 from ltss_data.masks.read import MaskFile
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, some, unknown
-from ltss_data.support.tree import walk
+from ltss_data.support.tree import expand, walk
 
 _HINT = "A relative path starts at this file's folder."
 
@@ -96,7 +96,7 @@ def _tidy(pattern: str) -> str:
 def _with_split_folders(toml: Path, pattern: str) -> str:
     """A plain folder that holds the splits' folders stands for those."""
     folder = toml.parent / _tidy(pattern)
-    if not folder.is_dir():
+    if not sources.is_folder(folder):
         return pattern
     inner = [name[:-1] for name in walk(folder, lambda name: name.count("/") == 1) if name]
     others = [name for name in inner if not folder_split(name)]
@@ -116,7 +116,7 @@ def _for_split(toml: Path, pattern: str, split: str) -> str:
     ending = after.partition("/")[0]
     start, end = (".*?".join(map(re.escape, part.split("*"))) for part in (before.rpartition("/")[2], ending))
     named = re.compile(rf"{start}((?:train|val|eval|test).*?){end}", re.IGNORECASE)
-    paths = _paths(toml, before + "*" + ending.replace("{split}", "*"))
+    paths = expand(toml.parent, before + "*" + ending.replace("{split}", "*"))
     names = {
         os.path.realpath(path): match[1]
         for path in paths
@@ -131,19 +131,13 @@ def _for_split(toml: Path, pattern: str, split: str) -> str:
     return pattern.replace("{split}", found[0] if found else split)
 
 
-def _paths(toml: Path, pattern: str) -> list[Path]:
-    """Only `*` is a wildcard, and it covers one name."""
-    escaped = glob.escape(pattern).replace("[*]", "*")
-    return sorted(toml.parent / path for path in glob.glob(escaped, root_dir=toml.parent))
-
-
 def _as_glob(toml: Path, pattern: str) -> str:
-    return f"{pattern}/**/*.*" if (toml.parent / pattern).is_dir() else pattern
+    return f"{pattern}/**/*.*" if sources.is_folder(toml.parent / pattern) else pattern
 
 
 def _as_mask_glob(toml: Path, pattern: str) -> str:
     """In a plain folder, the masks' shared suffix is no part of their ids, and JPEGs among them are pictures."""
-    if not (toml.parent / pattern).is_dir():
+    if not sources.is_folder(toml.parent / pattern):
         return pattern
     names = [name for names in having(walk(toml.parent / pattern), MASK_EXTENSIONS).values() for name in names]
     extensions = {name.rpartition(".")[2].lower() for name in names}
@@ -155,7 +149,7 @@ def _annotated_layout(target: Target, forms: dict[str, Form], format: Format) ->
     toml, config = target.toml, target.config
     documents = {}
     for split, form in forms.items():
-        if paths := [Path(os.path.abspath(path)) for path in _paths(toml, form.masks)]:
+        if paths := [Path(os.path.abspath(path)) for path in expand(toml.parent, form.masks)]:
             documents[split] = paths
         elif not isinstance(config.masks, str):
             raise InputError(f"{toml}: nothing is found for {split} at {form.masks}. {_HINT}")
@@ -184,7 +178,7 @@ def _joined(toml: Path, layouts: dict[str, Layout]) -> Layout:
     first = next(iter(layouts.values()))
     if any(layout.encodings != first.encodings or len(layout.splits) > 1 for layout in layouts.values()):
         raise InputError(
-            f"{toml}: the JSON files under `masks` list different categories. "
+            f"{toml}: the files under `masks` list different categories. "
             "Name each for its split, as in train.json and val.json, and they are matched by name."
         )
     return replace(first, splits={split: next(iter(layout.splits.values())) for split, layout in layouts.items()})

@@ -12,6 +12,7 @@ from ltss_data.formats.core.looks import spread
 from ltss_data.formats.core.names import lacking
 from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import Tree
 
@@ -109,7 +110,4 @@ def _kinds_of(root: Path, folder: str, names: list[str], extension: str) -> list
 
 
 def _head(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    return sources.read(path, _HEAD_BYTES).decode("utf-8-sig", "replace") if sources.is_file(path) else ""

@@ -11,7 +11,9 @@ from ltss_data.formats.core.layers import refuse_layers
 from ltss_data.formats.core.layout import Layout, Listing, folder_split, words
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.known import VOC_FORM, KnownDataset
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
+from ltss_data.support.tree import expand
 
 _EXPORT_FORM = Form("SegmentationClass/**/*.*", ("JPEGImages/**/*.*",), {"train": ""})
 _SBD_FORM = Form("SegmentationClassAug/*.png", VOC_FORM.pictures, {"train": ""})
@@ -37,7 +39,9 @@ class VocAugmented(Format):
     strongest = Evidence.DOWNLOAD
 
     def recognise(self, target: Target) -> Claim | None:
-        for root in target.unwrapped if self in target.named else ():
+        if self not in target.named:
+            return None
+        for root in target.unwrapped:
             if layout := _augmented_layout(root):
                 return Claim(Evidence.DOWNLOAD, partial(target.audited, layout, target.path))
         return None
@@ -45,9 +49,9 @@ class VocAugmented(Format):
 
 def _export_layout(target: Target, root: Path) -> Layout:
     form = _EXPORT_FORM
-    if other := next(root.glob("*/SegmentationClass"), None):
-        raise several_exports_error(root, other)
-    if any(root.glob("SegmentationClass/*/")):
+    if others := expand(root, "*/SegmentationClass"):
+        raise several_exports_error(root, others[0])
+    if any(entry.is_dir() for entry in sources.entries(root / "SegmentationClass")):
         refuse_layers(root, find_files(root, form.masks), find_files(root, form.pictures[0]))
     if lists := _split_lists(root):
         form = replace(form, splits=lists, lists=VOC_FORM.lists)
@@ -59,7 +63,7 @@ def _split_lists(root: Path) -> dict[str, str]:
     """The name of each split's list. Any other list, such as CVAT's default.txt, would lose its images."""
     lists: dict[str, str] = {}
     others = []
-    for path in sorted(root.glob("ImageSets/Segmentation/[!.]*.txt")):
+    for path in expand(root, "ImageSets/Segmentation/*.txt"):
         split = folder_split(path.stem)
         if split and split not in lists:
             lists[split] = path.stem

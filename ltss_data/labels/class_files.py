@@ -1,6 +1,5 @@
 """Finding a class file, and making a class table of its rows."""
 
-import os
 import re
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from ltss_data.labels.class_json import is_json, rows_of_json
 from ltss_data.labels.class_lines import LABELME_VOID, rows_of_lines
 from ltss_data.labels.class_rows import Row, counts_up
 from ltss_data.labels.classes import IGNORE, ClassTable, colour_name
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, some
 from ltss_data.support.files import read_text
 from ltss_data.support.progress import log
@@ -43,7 +43,7 @@ def find_class_file(folders: list[Path], has_classes: bool = False) -> Path | No
 def _files_named(wanted: tuple[str, ...], folders: list[Path]) -> list[Path]:
     found = []
     for folder in folders:
-        names = {name.lower(): name for name in os.listdir(folder) if name.lower() in wanted}
+        names = {entry.name.lower(): entry.name for entry in sources.entries(folder) if entry.name.lower() in wanted}
         found += [Path(folder, names[name]) for name in wanted if name in names][:1]
     return found
 

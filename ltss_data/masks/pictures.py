@@ -16,7 +16,7 @@ from ltss_data.masks.raster import Raster
 from ltss_data.masks.read import read_bytes
 from ltss_data.masks.scaling import Extremes, Scaling, eight_bits, extremes_of, robust_range
 from ltss_data.masks.tiff import ORIENTATION
-from ltss_data.support import files
+from ltss_data.support import sources
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -34,7 +34,7 @@ class PictureFile:
 
     def stamp(self) -> int:
         """Changes whenever `read` could give another result."""
-        return files.stamp(self.path)
+        return sources.stamp(self.path)
 
     def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
         """Of the mask's (height, width) if that is given. Only pictures that are deeper than 8 bits are scaled."""
@@ -152,7 +152,7 @@ def value_range(pictures: Sequence[PictureFile]) -> tuple[float, float] | None:
 
 def deep_raster(picture: PictureFile) -> Raster | None:
     """None for an 8-bit picture, of which only the header is read."""
-    with open(picture.path, "rb") as file:
+    with sources.open_file(picture.path) as file:
         decode = _exact_decoder(file)
     raster = decode(picture.data()) if decode else None
     return raster if raster and raster.samples.dtype != np.uint8 else None

@@ -3,12 +3,17 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextvars import ContextVar
+from functools import cache
+from typing import IO, TYPE_CHECKING, Any
 
-from ltss_data.masks.mask import MAX_PIXELS, UnreadableError, require_size
+from ltss_data.masks.mask import UnreadableError, require_size
 
 if TYPE_CHECKING:
     from PIL import ImageFile
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_uses_our_limit = ContextVar("uses_our_limit", default=False)
 
 
 @contextmanager
@@ -23,18 +28,41 @@ def decoding() -> Iterator[None]:
 
 
 @contextmanager
-def open_image(data: bytes) -> Iterator["ImageFile.ImageFile"]:
+def our_size_limit() -> Iterator[None]:
+    """In this block and this thread, Pillow opens and crops up to MAX_PIXELS. All else keeps the host's limit."""
+    _wrap_size_check()
+    token = _uses_our_limit.set(True)
+    try:
+        yield
+    finally:
+        _uses_our_limit.reset(token)
+
+
+@cache
+def _wrap_size_check() -> None:
+    """Pillow's one public setting, MAX_IMAGE_PIXELS, holds for every thread, and its decoders check it themselves."""
+    from PIL import Image
+
+    pillows_check = Image._decompression_bomb_check
+
+    def check(size: tuple[int, int], **options: Any) -> None:
+        if _uses_our_limit.get():
+            require_size(max(1, size[1]), max(1, size[0]))
+        else:
+            pillows_check(size, **options)
+
+    Image._decompression_bomb_check = check
+
+
+@contextmanager
+def open_image(data: bytes | IO[bytes]) -> Iterator["ImageFile.ImageFile"]:
     """Opens a picture or a mask by its content."""
     from PIL import Image
 
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-    with decoding():
+    with decoding(), our_size_limit():
         try:
-            with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")) as image:
+            with Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=_FORMATS) as image:
                 require_size(image.height, image.width)
                 yield image
-        except Image.DecompressionBombError as error:
-            raise UnreadableError(f"it is over the limit of {MAX_PIXELS:,} pixels; cut it into tiles") from error
         except Image.UnidentifiedImageError as error:
             raise UnreadableError("not an image that can be decoded" if data else "the file is empty") from error

@@ -9,7 +9,7 @@ from ltss_data.masks.mask import SEVERAL_FRAMES, Mask, UnreadableError
 from ltss_data.masks.narrowing import mask_of
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.raster import Raster
-from ltss_data.support import files
+from ltss_data.support import sources
 
 
 @dataclass(slots=True)
@@ -18,18 +18,20 @@ class MaskFile:
 
     path: str
 
+    def data(self) -> bytes:
+        return read_bytes(self.path)
+
     def read(self) -> Mask:
-        return read_mask(self.path)
+        return decode_mask(self.data())
 
     def stamp(self) -> int:
         """Changes whenever `read` could give another result."""
-        return files.stamp(self.path)
+        return sources.stamp(self.path)
 
 
 def read_bytes(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        return sources.read(path)
     except OSError as error:
         raise UnreadableError(error.strerror) from error
 

@@ -1,6 +1,5 @@
 """No score comes from an image that the model was trained on, in its own run or in one that it started from."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
@@ -11,6 +10,7 @@ from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.identity import Identity, find_copies, identify, read_identities
 from ltss_data.datasets.manifest import Subset
 from ltss_data.runs.run import PICTURES_FILE, RECORD_FILE, Run
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, bullets, plural, unknown
 
 Seen = Literal["refuse", "skip", "keep"]  # what to do with images that the model was trained on
@@ -35,7 +35,7 @@ def trained_on(model: str | Path, nearby: Dataset | None = None) -> list[Identit
 
 
 def _relocated(identities: list[Identity], dataset: Dataset | None) -> list[Identity]:
-    if not dataset or all(os.path.exists(identity.path) for identity in identities):
+    if not dataset or all(sources.is_file(identity.path) for identity in identities):
         return identities
     path_of = {}
     with suppress(InputError):

@@ -5,7 +5,6 @@ import io
 import os
 import secrets
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,18 +12,10 @@ from typing import TypeVar
 
 import msgspec
 
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 
 T = TypeVar("T")
-
-
-def stamp(path: str) -> int:
-    """A number that changes whenever the file does. The change time catches copies that restore the modified time."""
-    status = os.stat(path)
-    changed = status.st_ctime_ns
-    if changed % 10**9 == 0 and abs(time.time_ns() - changed) < 2 * 10**9:
-        return secrets.randbits(63)  # a clock of whole seconds could hide a second change within this one
-    return hash((status.st_size, status.st_mtime_ns, changed, status.st_ino))
 
 
 class WriteError(InputError):
@@ -105,7 +96,8 @@ def _defused(cell: object) -> object:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with io.TextIOWrapper(sources.open_file(path), encoding="utf-8-sig") as file:
+            return file.read()
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}). Save it with the UTF-8 encoding.") from error
     except OSError as error:

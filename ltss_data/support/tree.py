@@ -1,11 +1,14 @@
 """Listing a folder and those below it, in time linear in their size however they are linked."""
 
 import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+
+from ltss_data.support import sources
 
 SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 SYSTEM_NAMES |= {"Thumbs.db", "desktop.ini", "Desktop.ini"}
@@ -62,6 +65,19 @@ def explore(
     return Tree(root, dict(sorted(files.items())), linked_files, sorted(skipped))
 
 
+def expand(root: Path, pattern: str) -> list[Path]:
+    """The files and folders that fit. Only `*` is a wildcard, and it covers one name that is not hidden."""
+    paths = [root]
+    for part in Path(pattern).parts:
+        if "*" in part:
+            fits = re.compile(r"(?!\.)" + ".*".join(map(re.escape, part.split("*")))).fullmatch
+            folders = filter(sources.is_folder, paths)
+            paths = [folder / entry.name for folder in folders for entry in sources.entries(folder) if fits(entry.name)]
+        else:
+            paths = [path / part for path in paths]
+    return sorted(path for path in paths if sources.is_file(path) or sources.is_folder(path))
+
+
 def folders_along(folder: str) -> list[str]:
     """The folder and those above it, from the top down."""
     return list(accumulate(name + "/" for name in folder.split("/")[:-1]))
@@ -72,17 +88,16 @@ def _entries(folder: Path) -> tuple[list[str], list[str], set[str]]:
     files: list[str] = []
     subfolders: list[str] = []
     links = set()
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            name = entry.name
-            if name[0] == "." or name in SYSTEM_NAMES:
-                continue
-            if entry.is_symlink():
-                links.add(name)
-                is_folder = os.path.isdir(entry.path)  # `is_dir` raises on links that form a circle
-            else:
-                is_folder = entry.is_dir()
-            (subfolders if is_folder else files).append(name)
+    for entry in sources.entries(folder):
+        name = entry.name
+        if name[0] == "." or name in SYSTEM_NAMES:
+            continue
+        if entry.is_symlink():
+            links.add(name)
+            is_folder = sources.is_folder(f"{folder}/{name}")  # `is_dir` raises on links that form a circle
+        else:
+            is_folder = entry.is_dir()
+        (subfolders if is_folder else files).append(name)
     return sorted(files), sorted(subfolders), links
 
 

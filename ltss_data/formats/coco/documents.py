@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ltss_data.support import files
+from ltss_data.support import files, sources
 from ltss_data.support.errors import InputError
 
 Id = int | float | str
@@ -80,7 +80,7 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        stamp, text = files.stamp(str(path)), files.read_text(path)
+        stamp, text = sources.stamp(str(path)), files.read_text(path)
         try:
             return cls(path, stamp, _decode(text))
         except (msgspec.DecodeError, json.JSONDecodeError) as error:

@@ -13,6 +13,7 @@ from ltss_data.formats.core.mask_search import masks_beside_pictures, unless_pho
 from ltss_data.formats.core.names import Names
 from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
+from ltss_data.support import sources
 
 MAX_FILES = 50  # more JSON files than this are mostly one per image, so only their starts are searched
 _OTHER_TASKS = ("captions", "person_keypoints", "image_info", "lvis_v1_image_info")
@@ -92,5 +93,4 @@ def _has_annotations(text: bytes) -> bool:
 
 def _ascii(path: Path, limit: int = -1) -> bytes:
     """Without zero bytes, so that a file in UTF-16 is found too, and then refused by name."""
-    with path.open("rb") as file:
-        return file.read(limit).replace(b"\0", b"")
+    return sources.read(path, limit).replace(b"\0", b"")

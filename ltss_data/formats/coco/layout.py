@@ -14,6 +14,7 @@ from ltss_data.formats.coco.shapes import Rle, are_fractions, readable_shapes
 from ltss_data.formats.core.layout import SPLITS, Layout, Listing, image_ids, split_named, stem_of
 from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.read import MaskFile
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 
@@ -199,7 +200,7 @@ def _painted_masks(
 
 def _panoptic_masks(source: Path, entries: dict[str, Entry], state: int) -> dict[str, MaskFile]:
     beside, above = source.with_suffix(""), source.parent.parent / source.stem
-    folder = above if above.is_dir() and not beside.is_dir() else beside
+    folder = above if sources.is_folder(above) and not sources.is_folder(beside) else beside
     masks: dict[str, MaskFile] = {}
     for image_id, entry in entries.items():
         names = {annotation.file_name or "" for annotation in entry.annotations}

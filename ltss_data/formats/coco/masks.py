@@ -12,7 +12,7 @@ from ltss_data.formats.coco.documents import NULL
 from ltss_data.formats.coco.shapes import Polygons, Rle, Size, are_fractions, box_of, lie_outside, rasterise, shape_of
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.read import MaskFile, read_mask
-from ltss_data.support import files
+from ltss_data.support import sources
 
 VOID = 65535
 
@@ -128,7 +128,7 @@ class PanopticMask(MaskFile):
     segments: dict[int, int]  # segment id → value
 
     def stamp(self) -> int:
-        return hash((self.state, files.stamp(self.path)))
+        return hash((self.state, sources.stamp(self.path)))
 
     def read(self) -> Mask:
         mask = read_mask(self.path)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, words
 from ltss_data.formats.core.places import MASK_WORDS, PICTURE_WORDS
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import walk
 
@@ -30,7 +31,7 @@ def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: li
         spelling = path if path.rpartition("/")[2] in with_ending else unquote(path)
         if ending := next((ending for ending in _endings(spelling) if ending in with_ending), None):
             best, *rivals = with_ending[ending][:2]
-            if rivals and os.path.getsize(root / best) != os.path.getsize(root / rivals[0]):
+            if rivals and sources.size(root / best) != sources.size(root / rivals[0]):
                 raise InputError(
                     f"{document}: {path} could be {best} or {rivals[0]}. State its folder in `file_name`, or move one."
                 )

@@ -17,6 +17,8 @@ from ltss_data.formats.coco.paths import match_pictures, picture_paths
 from ltss_data.formats.coco.shapes import Rle, Size, fit, readable_shapes
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import ORIENTATION, PictureFile
+from ltss_data.masks.pillow import open_image
+from ltss_data.support import sources
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -61,14 +63,12 @@ class Header(NamedTuple):
 
 
 def _read_header(path: str) -> Header | None:
-    from PIL import Image
-
     try:
-        with Image.open(path) as image:
+        with sources.open_file(path) as file, open_image(file) as image:
             # Pillow turns a TIFF by itself, and would decode all of a PNG in search of a tag.
             has_tag = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
             return Header(image.size[::-1], image.getexif().get(ORIENTATION, 1) if has_tag else 1)
-    except Exception:  # Pillow raises many types, and reading the picture gives the cause
+    except (OSError, UnreadableError):  # reading the picture gives the cause
         return None
 
 

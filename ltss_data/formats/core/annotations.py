@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ltss_data.formats.core.layout import stem_of
 from ltss_data.formats.core.looks import spread
 from ltss_data.formats.core.names import Names
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import folders_along
 
@@ -72,7 +73,7 @@ def _names_any(path: Path, pictures: Names) -> bool:
     samples = spread([name for names in pictures.values() for name in names], 4)
     if not samples or "submission" in path.name or path.suffix.lower() not in (".json", ".xml", ".csv"):
         return False
-    text, escaped = path.read_bytes(), [re.escape(os.fsencode(name)) for name in samples]
+    text, escaped = sources.read(path), [re.escape(os.fsencode(name)) for name in samples]
     return any(re.search(rb"%b(?<![\w-]%b)" % (name, name), text) for name in escaped)
 
 

@@ -11,6 +11,7 @@ from ltss_data.formats.core.id_lists import read_id_list
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, Files, Listing, stem_of
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
+from ltss_data.support import sources
 from ltss_data.support.tree import explore
 
 
@@ -36,7 +37,7 @@ def matches(root: Path, pattern: str) -> Iterator[tuple[str, str, list[str], lis
         fits = all(re.fullmatch(_capturing(glob), part) for glob, part in zip(fixed_depth, parts))
         return fits and ("**" in wild or len(parts) <= len(wild))
 
-    if start.is_dir():
+    if sources.is_folder(start):
         for folder, listed in explore(start, may_fit, lambda folder: bool(folders.fullmatch(folder))).files.items():
             if covered := folders.fullmatch(folder):
                 found = [
@@ -109,7 +110,7 @@ class Form:
         if needs_proof and self.root_name not in root.name.lower():
             return splits
         for split, name in self.splits.items():
-            if self.lists and not (root / self.lists.replace("{split}", name)).is_file():
+            if self.lists and not sources.is_file(root / self.lists.replace("{split}", name)):
                 continue
             start = root / self.masks.replace("{split}", name).partition("*")[0].rpartition("/")[0]
             if within and not (start.is_relative_to(within) or within.is_relative_to(start)):

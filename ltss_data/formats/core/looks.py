@@ -1,6 +1,5 @@
 """Telling photos from masks by a few of the files. It runs before the cache is read, so it stays clear of numba."""
 
-import os
 import struct
 from collections.abc import Sequence
 from typing import Literal, TypeVar
@@ -8,7 +7,9 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.read import open_image, read_bytes
+from ltss_data.masks.pillow import open_image
+from ltss_data.masks.read import read_bytes
+from ltss_data.support import sources
 
 T = TypeVar("T")
 Look = Literal["photo", "flat", "unclear"]
@@ -60,14 +61,13 @@ def are_binary_layers(paths: list[str]) -> bool:
 def _is_tiny_png(path: str) -> bool:
     """No photo packs into half a bit a pixel, so most masks need no decoding."""
     try:
-        with open(path, "rb") as file:
-            header = file.read(24)
+        header = sources.read(path, 24)
     except OSError:
         return False
     if len(header) < 24 or not header.startswith(b"\x89PNG"):
         return False
     width, height = struct.unpack(">II", header[16:])
-    return bool(16 * os.path.getsize(path) < width * height)
+    return bool(16 * sources.size(path) < width * height)
 
 
 def _pixels(path: str) -> np.ndarray | None:

@@ -1,6 +1,5 @@
 """Sorting mask files into splits and pairing them with their pictures, by the usual names of files and folders."""
 
-import filecmp
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -24,6 +23,7 @@ from ltss_data.formats.core.looks import look_of, spread
 from ltss_data.formats.core.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, having, lacking, shared_suffix
 from ltss_data.formats.core.places import MASK_WORDS, is_illustration, place_of
 from ltss_data.masks.read import MaskFile
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, some
 from ltss_data.support.tree import Tree, folders_along
 
@@ -106,7 +106,7 @@ def _refuse_masks_in_no_split(root: Path, outside: Names, splits: list[Names]) -
     folder_of = {name: folder for split in splits for folder, names in split.items() for name in names}
 
     def is_copy(folder: str, name: str) -> bool:
-        return filecmp.cmp(root / folder / name, root / folder_of[name] / name)
+        return sources.read(root / folder / name) == sources.read(root / folder_of[name] / name)
 
     strays = []
     for folder, names in outside.items():
@@ -174,8 +174,8 @@ def _refuse_further_masks(root: Path, mask_names: Names, unmasked: Names, paired
     for folder, names in candidates.items():
         place = place_of(folder)
         mask_of = {stem_of(name): name for name in mask_names.get(folder, ())}
-        for name in names if mask_of else ():
-            if first := mask_of.get(_COUNTER.sub("", stem_of(name))):
+        for name in names:
+            if mask_of and (first := mask_of.get(_COUNTER.sub("", stem_of(name)))):
                 raise layers_error(root, folder + first, folder + name)
         if place.role and not mask_of:
             stems = set(map(stem_of, unmasked[folder]))

@@ -1,7 +1,5 @@
 """What the user pointed at. The formats share it, so each search is made once, and only if one of them needs it."""
 
-import os
-import re
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -19,20 +17,23 @@ from ltss_data.formats.core.places import survey
 from ltss_data.labels.class_files import find_class_file
 from ltss_data.labels.options import ReadOptions
 from ltss_data.masks.read import MaskFile
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, unknown
 from ltss_data.support.plugins import is_plugin_name, name_of, not_loaded
 from ltss_data.support.text import Line, read_lines
 from ltss_data.support.tree import Tree
 
+_WRAPPED_BESIDE_OTHERS = ("VOC2012",)  # VOCdevkit/ holds other years and code too
+
 
 class Target:
     def __init__(self, given: Path, options: ReadOptions, formats: list[Format]) -> None:
         self.given, self.options = given, options
-        is_toml = given.suffix.lower() == ".toml" and given.is_file()
+        is_toml = given.suffix.lower() == ".toml" and sources.is_file(given)
         self.path = given.parent if is_toml else given  # a folder, or a file that holds the whole dataset
-        self.is_folder = self.path.is_dir()
+        self.is_folder = sources.is_folder(self.path)
         self.toml = given if is_toml else given / FILE_NAME
-        self.config = read_config(self.toml) if self.toml.is_file() else Config()
+        self.config = read_config(self.toml) if sources.is_file(self.toml) else Config()
         self.formats = formats
         self.format = options.format_name or self.config.format  # as the user named it
         self.named = _formats_named(self.format, formats) if self.format else []
@@ -62,13 +63,13 @@ class Target:
         """The folder, and those that an archive may have wrapped it around."""
         folders = [self.path] if self.is_folder else []
         while 0 < len(folders) < 4:
-            with os.scandir(folders[-1]) as entries:
-                inner = [
-                    e.name for e in islice(entries, 100) if os.path.isdir(e) and not re.match(r"\.|__MACOSX", e.name)
-                ]
-            if "VOC2012" not in inner and len(inner) != 1:
+            names = [entry.name for entry in islice(sources.entries(folders[-1]), 100)]
+            visible = [name for name in names if not name.startswith((".", "__MACOSX"))]
+            inner = [name for name in visible if sources.is_folder(folders[-1] / name)]
+            inner = [name for name in inner if name in _WRAPPED_BESIDE_OTHERS] or inner
+            if len(inner) != 1:
                 break
-            folders.append(folders[-1] / ("VOC2012" if "VOC2012" in inner else inner[0]))
+            folders.append(folders[-1] / inner[0])
         return folders
 
     @cached_property
