@@ -94,13 +94,14 @@ class Processes:
         return bool(self.sum(np.array([int(flag)]))[0])
 
     def copy_from_first(self, tensors: Iterable[torch.Tensor]) -> None:
-        for tensor in tensors if self.count > 1 else ():
-            dist.broadcast(tensor, 0)
+        if self.count > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, 0)
 
     def raise_together(self, error: InputError | None) -> None:
         """One process's error ends all, where the others would otherwise wait for it."""
-        for failure in filter(None, self.gather(error)):
-            raise failure
+        if failures := [failure for failure in self.gather(error) if failure]:
+            raise failures[0]
 
     @contextmanager
     def first_goes_first(self) -> Iterator[None]:

@@ -134,12 +134,10 @@ def check(source: Source, path: Input = None) -> None:
         show_json({"errors": errors, "warnings": len(findings) - errors, "findings": listed})
     else:
         for kind, group in groupby(findings, lambda finding: finding.kind):
-            own = list(group)
-            say(
-                f"\n{'Error' if own[0].is_error else 'Warning'}: {kind} ({len(own):,})",
-                "bold red" if own[0].is_error else "bold yellow",
-            )
-            say("".join(f"  {finding.file}: {finding.cause}\n" for finding in own) + f"  Fix: {own[0].fix}")
+            alike = list(group)
+            heading, colour = ("Error", "red") if alike[0].is_error else ("Warning", "yellow")
+            say(f"\n{heading}: {kind} ({len(alike):,})", f"bold {colour}")
+            say("".join(f"  {finding.file}: {finding.cause}\n" for finding in alike) + f"  Fix: {alike[0].fix}")
         say(f"\n{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}")
     if errors:
         raise Exit(1)

@@ -78,14 +78,14 @@ def eval(
         dataset = source.open(path)
         source.guard([out], dataset)
         evaluation = score_predictions(
-            dataset, predictions, split=source.split, raw_ids=raw_ids, workers=source.workers
+            dataset, predictions, split=source.split, raw_ids=raw_ids, seen=seen, workers=source.workers
         )
         out = out or source.workspace.new_path("scores", evaluation.about["predictions"])
         source.remember(dataset)
     elif path and (Path(path) / CONFUSION_FILE).is_file():
         source.announce(f"Input: {path}")
-        source.guard([out])
-        evaluation = Evaluation.load(Path(path))
+        evaluation = Evaluation.load(path)
+        source.guard([out], evaluation)
     else:
         from ltss_train.prediction.evaluation import evaluate
 
@@ -124,7 +124,9 @@ def _entries(source: Source, paths: list[str], device: str, seen: "Seen", output
     for run in runs:
         source.workspace.require_outside(run.dataset_place)
     source.guard(outputs, *runs)
-    return scored_entries(paths, split, source.dataset, seen=seen, device=device, open_data=source.run_data)
+    entries = scored_entries(paths, split, source.dataset, seen=seen, device=device, open_data=source.run_data)
+    source.guard(outputs, *(entry.evaluation for entry in entries))
+    return entries
 
 
 def compare(
@@ -148,7 +150,7 @@ def compare(
 
     entries = _entries(source, paths, device, seen, list(out or ()))
     result = comparison.compare(entries, flags.listed(levels), grouping, allow_mixed)
-    for path in out or ():
+    for path in out or []:
         tables.export_comparison(result, path, force)
     show_json(result) if source.json else show_comparison(result)
 
@@ -224,13 +226,15 @@ def predict(
     calibrated: flags.Calibrated = False,
 ) -> None:
     """Write label images and overlays."""
+    from ltss_data.support.outputs import dataset_around
     from ltss_train.prediction.label_files import predict_files
     from ltss_train.prediction.predictor import Predictor
 
     if len(paths) > 2:
         raise InputError("predict takes a run and one image or folder. Name the folder that holds the images.")
     run = source.open_run(paths[0] if len(paths) == 2 else None)
-    source.guard([out], run)
+    source.guard([out])
+    source.workspace.require_outside(dataset_around(Path(paths[-1])) or Path(paths[-1]))
     predictor = Predictor.load(
         run, weights, device, _inference(sliding, flip, scales, precision, tile_side), calibrated
     )

@@ -19,6 +19,7 @@ from ltss_data.support.plugins import import_module
 if TYPE_CHECKING:
     from ltss_data.datasets.dataset import Dataset
     from ltss_data.runs.run import Run
+    from ltss_data.scoring.evaluation import Evaluation
 
 
 def _flag(*names: str, help: str, **more: object) -> object:
@@ -100,7 +101,7 @@ class Source:
         self.announce(f"Input: {path}" + (f" ({self.split})" if self.split else ""))
         return open_dataset(path, options, source=copy, workspace=self.workspace, workers=self.workers)
 
-    def guard(self, outputs: "Iterable[Path | None]", *inputs: "Dataset | Run") -> None:
+    def guard(self, outputs: "Iterable[Path | None]", *inputs: "Dataset | Run | Evaluation") -> None:
         """Before any work: nothing may go into the data of these inputs, or into the workspace's dataset."""
         from ltss_data.datasets.dataset import Dataset
         from ltss_data.datasets.extent import folders_of
@@ -109,7 +110,7 @@ class Source:
             return
         keep_out = [Path(place) for place in (self.workspace.chain().dataset, self.dataset) if place]
         for given in inputs:
-            keep_out += folders_of(given) if isinstance(given, Dataset) else given.data_folders(self.workspace)
+            keep_out += folders_of(given) if isinstance(given, Dataset) else given.data_folders()
         for path in paths:
             require_outside(path, keep_out)
 

@@ -102,7 +102,7 @@ def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> No
 
     statistics = manifests["subset"].statistics
     columns: dict[str, dict[str, Any]] = {"source": statistics["before"]} | {
-        label: own.statistics["after"] for label, own in manifests.items()
+        label: manifest.statistics["after"] for label, manifest in manifests.items()
     }
     if benchmark:
         definition = load_benchmark(benchmark)

@@ -97,7 +97,7 @@ def train(
     from ltss_train.setup.planning import plan
 
     settings = collect_settings(flags | {"workers": source.workers}, assignments)
-    named_run = next((own for own in (path, out) if own and (Path(own) / RECORD_FILE).is_file()), None)
+    named_run = next((given for given in (path, out) if given and (Path(given) / RECORD_FILE).is_file()), None)
     if resume and dry_run:
         raise InputError("--dry-run describes a new run, so it does not go with --resume.")
     if resume and (named_run or not out):  # with an --out that is no run yet, a restarted job's first start begins one

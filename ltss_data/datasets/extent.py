@@ -15,14 +15,15 @@ def folders_of(dataset: Dataset) -> list[Path]:
     """Its own folder, and wherever its links or the paths in its ltss.toml lead."""
     base = dataset.base
     held = _file_folders(base) if isinstance(base, MaskDataset) else []
-    if sources.is_folder(base.path):
-        return [base.path, *held]
-    # A file describes it. That file's whole folder belongs to it too, unless it is where the user works.
-    home = base.path.parent.parent if base.path.parent.name == "annotations" else base.path.parent
-    beneath = {home.joinpath(*folder.relative_to(home).parts[:1]) for folder in held if folder.is_relative_to(home)}
-    if beneath and not Path.cwd().is_relative_to(home.resolve()):
-        beneath = {home}
-    return [base.path, *sorted(beneath), *held]
+    home = base.path if sources.is_folder(base.path) else base.path.parent
+    home = home.parent if home != base.path and home.name == "annotations" else home
+    beneath = [folder for folder in held if folder.is_relative_to(home)]
+    # Any folder on the way may be a link.
+    on_the_way = {above for folder in beneath for above in folder.parents if home in above.parents}
+    # The folder of a file that describes the dataset is part of it too, unless it is a project's that holds more.
+    tops = {folder.relative_to(home).parts[:1] for folder in beneath}
+    is_part = len(tops) > 1 and not Path.cwd().is_relative_to(home.resolve())
+    return [base.path, *([home] if is_part else []), *sorted(on_the_way), *held]
 
 
 def _file_folders(dataset: MaskDataset) -> list[Path]:
@@ -32,4 +33,5 @@ def _file_folders(dataset: MaskDataset) -> list[Path]:
             listing = dataset.listing(split)
             paths += [mask.path for mask in listing.masks.values() if mask.path.lower().endswith(PICTURE_EXTENSIONS)]
             paths += [picture.path for picture in listing.pictures().values()]
+    paths += [os.path.realpath(path) for path in paths if os.path.islink(path)]
     return [Path(os.path.normpath(folder)) for folder in sorted(set(map(os.path.dirname, paths)))]

@@ -1,5 +1,6 @@
 """What images are, whatever they are called: digests of their pictures and masks, and a thumbnail."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
@@ -72,16 +73,20 @@ def _identity(split: Split, image_id: str, stamp: int) -> Identity:
     file = split.pictures[image_id]
     try:
         mask = split.require_masks()[0].masks[image_id].read()
-        picture = as_image(file.read((mask.pixels.shape[0], mask.pixels.shape[1])))
+        identity = picture_identity(image_id, file, file.read((mask.pixels.shape[0], mask.pixels.shape[1])))
         palette = b"" if mask.palette is None else mask.palette.data
-        # Blank pictures are alike without being copies of each other.
-        is_blank = all(low == high for low, high in picture.getextrema())  # type: ignore[misc]
-        content = read_bytes(file.path) + (image_id.encode() if is_blank else b"")
-        digests = _digest(content), _digest(mask.pixels.data, palette)
-        pixels = picture.width * picture.height
-        return Identity(image_id, file.path, stamp, *digests, pixels, thumbnail_of(picture).tobytes())
+        return identity._replace(stamp=stamp, mask=_digest(mask.pixels.data, palette))
     except UnreadableError:
         return Identity(image_id, file.path, stamp, 0, 0, 0, bytes(SIDE**2))
+
+
+def picture_identity(image_id: str, file: PictureFile, picture: np.ndarray) -> Identity:
+    image, content = as_image(picture), read_bytes(file.path)
+    if all(low == high for low, high in image.getextrema()):  # type: ignore[misc]
+        content += image_id.encode()  # blank pictures are alike without being copies of each other
+    return Identity(
+        image_id, file.path, 0, _digest(content), 0, image.width * image.height, thumbnail_of(image).tobytes()
+    )
 
 
 def _digest(*parts: bytes | memoryview) -> int:
@@ -125,8 +130,10 @@ def find_copies(identities: list[Identity], among: list[Identity] | None = None)
     if among is None:
         suspects = sorted({(min(pair), max(pair)) for pair in suspects})
 
+    rivals = Counter(row for row, _ in suspects)
+
     def confirm(chunk: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-        return [(row, other) for row, other in chunk if _same_photo(identities[row], others[other])]
+        return [(row, other) for row, other in chunk if _same_photo(identities[row], others[other], rivals[row] > 1)]
 
     workers = workers_for(2 * max((identity.pixels for identity in (*identities, *others)), default=0))
     confirmed = [pair for pairs in map_chunks(confirm, suspects, "Comparing pictures", workers) for pair in pairs]
@@ -137,12 +144,13 @@ def _thumbnails(identities: list[Identity], rows: list[int]) -> np.ndarray:
     return np.frombuffer(b"".join(identities[row].thumbnail for row in rows), np.uint8).reshape(-1, SIDE**2).copy()
 
 
-def _same_photo(first: Identity, second: Identity) -> bool:
+def _same_photo(first: Identity, second: Identity, has_rivals: bool) -> bool:
     files = [PictureFile(identity.path) for identity in (first, second)]
     with suppress(UnreadableError):
         if [_digest(file.data()) for file in files] == [first.picture, second.picture]:
             return is_copy(as_image(files[0].read()), as_image(files[1].read()))
-    return max(first.thumbnail) - min(first.thumbnail) > 64  # faint ones look alike at this size
+    # At this size faint pictures look alike, and so do the frames of a fixed camera, which come in numbers.
+    return not has_rivals and max(first.thumbnail) - min(first.thumbnail) > 64
 
 
 def write_identities(path: Path, identities: list[Identity]) -> None:

@@ -10,7 +10,7 @@ from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.label_datasets import BoxDataset, CountTable, LabelDataset, ScannedTable
 from ltss_data.datasets.manifest import Subset, read_manifest
 from ltss_data.datasets.mask_dataset import MaskDataset
-from ltss_data.datasets.workspace import Workspace
+from ltss_data.datasets.workspace import Workspace, WorkspaceLike
 from ltss_data.formats import registry
 from ltss_data.formats.core.layout import Convention, Labels, Layout
 from ltss_data.formats.core.target import Target
@@ -24,7 +24,7 @@ from ltss_data.support.plugins import name_of
 DatasetLike = Dataset | str | Path
 
 
-def as_dataset(dataset: DatasetLike, workspace: Workspace | None = None) -> Dataset:
+def as_dataset(dataset: DatasetLike, workspace: WorkspaceLike = None) -> Dataset:
     return dataset if isinstance(dataset, Dataset) else open_dataset(dataset, workspace=workspace)
 
 
@@ -33,14 +33,14 @@ def open_dataset(
     options: ReadOptions | None = None,
     *,
     source: str | Path | None = None,
-    workspace: Workspace | None = None,
+    workspace: WorkspaceLike = None,
     workers: int | None = None,
 ) -> Dataset:
     """A dataset's folder, an ltss.toml, COCO JSON, a manifest, a label list, a count table or a benchmark's name.
 
     `source` is where a manifest's dataset is. Masks are scanned when a split is first asked for.
     """
-    options, workspace = options or ReadOptions(), workspace or Workspace()
+    options, workspace = options or ReadOptions(), Workspace.of(workspace)
     given, path = str(path), Path(path).expanduser()
     if not path.exists():
         if given in benchmark_names():

@@ -13,6 +13,7 @@ import msgspec
 from ltss_data.labels.options import ReadOptions
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import WriteError, read_json, write_json
+from ltss_data.support.outputs import WORKSPACE_NAME
 from ltss_data.support.progress import log
 
 
@@ -37,10 +38,16 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Path = field(default_factory=lambda: Path(os.environ.get("LTSS_WORKSPACE") or "ltss-work"))
+    root: Path = field(default_factory=lambda: Path(os.environ.get("LTSS_WORKSPACE") or WORKSPACE_NAME))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "root", Path(self.root).expanduser())
+
+    @classmethod
+    def of(cls, given: "WorkspaceLike") -> "Workspace":
+        if isinstance(given, Workspace):
+            return given
+        return cls(Path(given)) if given else cls()
 
     def require_outside(self, dataset: Path) -> None:
         if self.root.resolve().is_relative_to(dataset.resolve()):
@@ -89,6 +96,9 @@ class Workspace:
                 f"The workspace {self.root} cannot be written to ({error.cause}), so name the next command's input, "
                 "or set LTSS_WORKSPACE to another folder."
             )
+
+
+WorkspaceLike = Workspace | str | Path | None
 
 
 def slug(name: str) -> str:

@@ -39,8 +39,8 @@ def window_around(inside: np.ndarray) -> tuple[int, int, int, int]:
     rows, columns = (np.flatnonzero(inside.any(axis)) for axis in (1, 0))
     side = max(64, int(1.6 * max(rows[-1] - rows[0], columns[-1] - columns[0])))
     top, left = (
-        int(np.clip((own[0] + own[-1] - side) // 2, 0, max(0, size - side)))
-        for own, size in zip((rows, columns), inside.shape)
+        int(np.clip((lines[0] + lines[-1] - side) // 2, 0, max(0, size - side)))
+        for lines, size in zip((rows, columns), inside.shape)
     )
     return left, top, min(left + side, inside.shape[1]), min(top + side, inside.shape[0])
 

@@ -32,6 +32,7 @@ def write_run_report(
 ) -> None:
     """The examples need the scored split and, by each entry's label, something that predicts."""
     keep_out = [entry.run.dataset_place for entry in entries if entry.run]
+    keep_out += [folder for entry in entries for folder in entry.evaluation.data_folders()]
     with open_output(path, keep_out, force) as temporary:
         _write(entries, temporary, split, predictors or {}, allow_mixed)
 

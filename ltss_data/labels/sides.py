@@ -17,11 +17,13 @@ _SIDES = {
 }
 _SIDES |= {"linkes": "rechtes", "gauche": "droit", "izquierdo": "derecho", "izquierda": "derecha", "左": "右"}
 _SIDES |= {"esquerdo": "direito", "esquerda": "direita", "sinistro": "destro", "sinistra": "destra"}
-_SPELLINGS = {"droite": "droit"}
-# These count only in a pair: wheels and paws (front left, …), and names such as "leftarm" and "lfoot".
+_SPELLINGS = {"droite": "droit", "lft": "left", "rgt": "right", "rght": "right"}
+# Wheels and paws (front left, …), and the parts in names such as "lfoot"
 _CORNERS = {"fl": "fr", "rl": "rr", "bl": "br", "lf": "rf", "lr": "rr", "lb": "rb", "lh": "rh", "ul": "ur", "ll": "lr"}
 _PARTS = "eye|ear|brow|ebrow|arm|hand|leg|foot|shoe|boot|sock|glove|knee|hip|elbow|wrist|ankle|shoulder|wing|horn|lung"
 _GLUED = re.compile(rf"([lr])([ulfb]{{0,2}}(?:{_PARTS}|kidney|paw?|ho)s?)")
+_DIRECTIONS = set("lrcmfbudt")  # with centre, middle, front, back, up, down and top
+_UNSIDED = re.compile(r"left(overs?|ist|y)|right(s|ful|eous)|(b|f|w|up|copy|down|out|al|playw)right|cleft|rear")
 
 Words = tuple[str, ...]
 
@@ -47,8 +49,16 @@ def find_sides(classes: ClassTable) -> Sides:
         if (partner := next((other for other in partners if other != label and other not in paired), None)) is not None:
             pairs.append((label, partner))
             paired |= {label, partner}
-    sided = [label for label, name in enumerate(names) if _key(_mirrored(name, _SIDES)) != _key(name)]
+    sided = [label for label, name in enumerate(names) if _has_side(name)]
     return Sides(pairs, [label for label in sided if label not in paired and label not in lone_letters])
+
+
+def _has_side(name: Words) -> bool:
+    if _key(_mirrored(name, _SIDES)) != _key(name):
+        return True
+    is_at_a_corner = len(name) > 1 and not {"fl", "fr", "rl", "rr"}.isdisjoint(name)
+    glued = (word for word in name if _GLUED.fullmatch(word) or re.fullmatch(r"(left|right).+|.+(left|right)", word))
+    return is_at_a_corner or any(not _UNSIDED.fullmatch(word) for word in glued)
 
 
 def _words(name: str) -> Words:
@@ -69,7 +79,13 @@ def _mirrored(name: Words, opposites: dict[str, str]) -> Words:
 def _mirror_images(name: Words) -> list[Words]:
     """What its partner could be called, the surest first."""
     corners = [_mirrored(name, {left: right}) for left, right in _CORNERS.items() if left in name]
-    return [_mirrored(name, _SIDES), *corners, tuple(map(_glued_opposite, name))]
+    # On a stem this long, a first or last letter that alone tells two names apart is no chance.
+    lettered = [
+        _mirrored(name, {word: re.sub(pattern, "r", word)})
+        for word in name
+        for pattern in ("^l(?=.{5})", "(?<=.{5})l$")
+    ]
+    return [_mirrored(name, _SIDES), *corners, tuple(map(_glued_opposite, name)), *lettered]
 
 
 def _glued_opposite(word: str) -> str:
@@ -85,5 +101,5 @@ def _letters_that_are_no_sides(names: list[Words]) -> set[int]:
         for place, word in enumerate(name):
             if len(word) == 1 and word.isascii() and word.isalpha():
                 letters.setdefault((*name[:place], "", *name[place + 1 :]), {})[word] = label
-    series = (found for found in letters.values() if len(found.keys() - set("lrcm")) >= 2)  # centre and middle
+    series = (found for found in letters.values() if found.keys() - _DIRECTIONS)
     return {label for found in series for letter, label in found.items() if letter in "lr"}

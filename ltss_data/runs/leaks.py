@@ -1,5 +1,6 @@
 """No score comes from an image that the model was trained on, in its own run or in one that it started from."""
 
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
@@ -14,6 +15,7 @@ from ltss_data.support import sources
 from ltss_data.support.errors import InputError, bullets, plural, unknown
 
 Seen = Literal["refuse", "skip", "keep"]  # what to do with images that the model was trained on
+SEEN_FILE = "trained_on.txt"  # in a folder of predictions: those whose pictures the model was trained on
 
 
 def trained_on(model: str | Path, nearby: Dataset | None = None) -> list[Identity]:
@@ -52,10 +54,16 @@ def _named_by(run: Run, nearby: Dataset | None) -> list[Identity]:
             return identify(data, split.select(run.counts.ids))
     if not nearby:
         return []
-    known, identities = set(run.counts.checksums(True)[np.diff(run.counts.offsets) > 1].tolist()), []
+    has_several_classes = np.diff(run.counts.offsets) > 1  # or its counts would fit many images
+    known, identities = set(run.counts.checksums(True)[has_several_classes].tolist()), []
     for split in map(nearby.split, nearby.split_names):
-        pairs = zip(split.ids, split.counts.checksums(True).tolist())
-        same = [image_id for image_id, checksum in pairs if checksum in known and image_id in run.counts.row_of]
+        checksums = split.counts.checksums(True).tolist()
+        uses = Counter(checksums)  # masks that repeat tell their pictures apart only by name
+        same = [
+            image_id
+            for image_id, checksum in zip(split.ids, checksums)
+            if checksum in known and (uses[checksum] == 1 or image_id in run.counts.row_of)
+        ]
         identities += identify(nearby, split.select(same))
     return identities
 
@@ -92,18 +100,18 @@ def require_policy(policy: str) -> None:
 
 def held_out(run: Run, dataset: Dataset, name: str, policy: Seen = "refuse") -> tuple[Split, dict[str, int]]:
     """What may be scored of a split, and how many seen images were skipped and kept."""
-    require_policy(policy)
     split = dataset.split(name)
     if name == "train" and split.counts.fingerprint() == run.counts.fingerprint():  # asked for in so many words
         return split, {"skipped": 0, "kept": len(split.ids)}
+    trainee = f"{run.folder}, or a run that it started from," if run.record.settings.get("init") else str(run.folder)
     seen = seen_images(identify(dataset, split), trained_on(run.folder, dataset))
+    return without_seen(split, seen, policy, f"{trainee} was")
+
+
+def without_seen(split: Split, seen: dict[str, str], policy: Seen, trainee: str) -> tuple[Split, dict[str, int]]:
+    require_policy(policy)
     if not seen or policy == "keep":
         return split, {"skipped": 0, "kept": len(seen)}
     if policy == "refuse" or len(seen) == len(split.ids):
-        trainee = (
-            f"{run.folder}, or a run that it started from, was"
-            if run.record.settings.get("init")
-            else f"{run.folder} was"
-        )
         raise InputError(describe_seen(seen, split, trainee) + seen_advice(seen, split))
     return split.select([image_id for image_id in split.ids if image_id not in seen]), {"skipped": len(seen), "kept": 0}

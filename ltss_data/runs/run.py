@@ -1,5 +1,6 @@
 """A run folder: all that is needed to score a model or to resume it. Reading one needs no torch."""
 
+import hashlib
 import json
 import os
 import zlib
@@ -17,7 +18,7 @@ from ltss_data.datasets.identity import Identity, write_identities
 from ltss_data.datasets.manifest import Subset, portable_options, read_manifest, relative_location, write_manifest
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import is_manifest, open_dataset
-from ltss_data.datasets.workspace import Workspace, slug
+from ltss_data.datasets.workspace import WorkspaceLike, slug
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.options import ReadOptions
 from ltss_data.masks.pictures import Scaling
@@ -48,6 +49,7 @@ class RunRecord(Stored):
     data: TrainingData
     classes: ClassTable
     scaling: Scaling  # of deep pictures
+    first_weights: str | None = None  # the checksum of the weights of the run that it started from
 
 
 class Calibration(Stored):
@@ -56,6 +58,7 @@ class Calibration(Stored):
     shift: list[float]
     step: int  # of the weights that it was tuned for
     tuned_on: str  # the fingerprint of those images' counts
+    tuned_pictures: list[int] = []  # noqa: RUF012 - their digests
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,9 @@ class Run:
         base = dataset.base
         locations = [location for location in (relative_location(base.path, folder), str(base.path)) if location]
         data = TrainingData(locations, portable_options(base.options), name, isinstance(dataset, Subset))
-        record = RunRecord(FORMAT_VERSION, settings, data, split.classes, split.scaling)
+        record = RunRecord(
+            FORMAT_VERSION, settings, data, split.classes, split.scaling, weights_checksum(settings.get("init"))
+        )
         with open_output(folder, folders_of(dataset)) as temporary:
             write_counts(temporary / "counts.parquet", split.counts)
             write_identities(temporary / PICTURES_FILE, seen)
@@ -114,17 +119,17 @@ class Run:
         places = [Path(os.path.normpath(self.folder.resolve() / location)) for location in self.record.data.locations]
         return next((place for place in places if place.exists()), places[-1])
 
-    def data_folders(self, workspace: Workspace | None = None) -> list[Path]:
+    def data_folders(self) -> list[Path]:
         """Where its dataset lies, so that no output goes there."""
         with suppress(InputError):
-            return folders_of(self.dataset(workspace=workspace))
+            return folders_of(self.dataset())
         return [self.dataset_place]
 
     def dataset(
         self,
         copy: str | Path | None = None,
         options: ReadOptions | None = None,
-        workspace: Workspace | None = None,
+        workspace: WorkspaceLike = None,
         workers: int | None = None,
     ) -> Dataset:
         """The data that it was trained on, or `copy`: another copy of that data, or other data with its classes."""
@@ -133,8 +138,8 @@ class Run:
             raise InputError(f"{self.folder} was trained on {place}, which is gone. Pass --dataset with its new place.")
         if copy and is_manifest(place):
             return open_dataset(copy, options, workspace=workspace, workers=workers)
-        own = data.options.overridden_by(options or ReadOptions())
-        dataset = open_dataset(place, own, workspace=workspace, workers=workers)
+        reading = data.options.overridden_by(options or ReadOptions())
+        dataset = open_dataset(place, reading, workspace=workspace, workers=workers)
         # Found classes would differ with the values that this copy holds.
         if isinstance(dataset, MaskDataset) and not dataset.encodings:
             dataset.encodings = {"declared": self.record.classes}
@@ -189,3 +194,11 @@ class Run:
             for line in (self.folder / "metrics.jsonl").read_text().splitlines():
                 records.append(json.loads(line))
         return records
+
+
+def weights_checksum(run: str | None) -> str | None:
+    """Of a run's last weights. None for anything else."""
+    if not run or not (path := Path(run) / "last.safetensors").is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

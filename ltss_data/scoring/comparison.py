@@ -17,6 +17,7 @@ from ltss_data.scoring.metrics import estimate, interval
 from ltss_data.scoring.run_scores import data_state, has_current_scores, seen_variant
 from ltss_data.stats.measures import frequency_groups, group_names
 from ltss_data.support.errors import InputError
+from ltss_data.support.progress import log
 
 MOVERS = 5
 
@@ -54,6 +55,8 @@ def load_entries(
             # Where the data is gone, the stored scores are all that there is.
             needs_data = other_data or run.dataset_place.exists() or not has_current_scores(run, scores)
             dataset = (open_data(run) if open_data else run.dataset(other_data)) if needs_data else None
+            if not dataset:
+                log.warning(f"{run.dataset_place} is gone, so the scores of {folder} may be older than the data.")
             if dataset and not has_current_scores(run, scores, data_state(dataset, split)):
                 if score is None:
                     raise InputError(
@@ -86,7 +89,8 @@ def compare(
             )
 
     columns = {"miou": list(range(len(first.names)))}
-    columns |= {f"{level} {name}": members for level, own in groups.items() for name, members in own.items()}
+    for level in groups:
+        columns |= {f"{level} {name}": members for name, members in groups[level].items()}
     families = _by_recipe(entries)
     rows = [_row(family, families[0], columns) for family in families]
     return {
@@ -155,7 +159,7 @@ def _row(family: list[Entry], reference: list[Entry], columns: dict[str, list[in
 
 def _movers(family: list[Entry], reference: list[Entry]) -> dict[str, list[dict[str, Any]]]:
     first = reference[0].evaluation
-    ours, theirs = (np.mean([entry.evaluation.tallies.iou for entry in own], axis=0) for own in (family, reference))
+    ours, theirs = (np.mean([entry.evaluation.tallies.iou for entry in runs], axis=0) for runs in (family, reference))
     in_truth = first.tallies.scored("truth") & family[0].evaluation.tallies.scored("truth")
     deltas, paired = np.where(in_truth, ours - theirs, np.nan).T, _paired(family[0], reference[0])
     groups = group_names(frequency_groups(first.weights["image"]))

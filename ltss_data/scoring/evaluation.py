@@ -63,14 +63,17 @@ class Evaluation:
         for level, groups in group_classes(self.weights, grouping, levels).items():
             scores[level], intervals[level], details[level] = {}, {}, {}
             for name, members in groups.items():
-                own = np.array([member for member in members if scored[member]], int)
-                present = support[own][support[own] > 0]
-                scores[level][name], intervals[level][name] = estimate(tallies.miou(own)), interval(tallies.miou(own))
+                classes = np.array([member for member in members if scored[member]], int)
+                present = support[classes][support[classes] > 0]
+                scores[level][name], intervals[level][name] = (
+                    estimate(tallies.miou(classes)),
+                    interval(tallies.miou(classes)),
+                )
                 details[level][name] = {
                     "classes": members,
-                    "scored": len(own),
-                    "images": len(np.unique(truth.rows[np.isin(truth.classes, own)])),
-                    "few_images": bool(len(own) and (not len(present) or np.median(present) < FEW_IMAGES)),
+                    "scored": len(classes),
+                    "images": len(np.unique(truth.rows[np.isin(truth.classes, classes)])),
+                    "few_images": bool(len(classes) and (not len(present) or np.median(present) < FEW_IMAGES)),
                 }
         per_class = np.where(scored, tallies.iou, np.nan).T
         return scores | {
@@ -86,11 +89,15 @@ class Evaluation:
             "about": self.about,
         }
 
+    def data_folders(self) -> list[Path]:
+        """Where the scored dataset was, so that no output goes there."""
+        return [Path(self.about["dataset"])] if "dataset" in self.about else []
+
     def save(self, folder: str | Path, scores: dict[str, Any], force: bool = False) -> None:
         """Into a new folder. With `force`, they may replace earlier scores."""
         if force and Path(folder).is_dir():
             return self._write(Path(folder), scores)
-        with open_output(folder) as temporary:
+        with open_output(folder, self.data_folders()) as temporary:
             return self._write(temporary, scores)
 
     def _write(self, folder: Path, scores: dict[str, Any]) -> None:

@@ -18,10 +18,12 @@ from ltss_data.masks.read import MaskFile
 from ltss_data.masks.readings import NO_READING, Readings
 from ltss_data.masks.sharing import Sharing
 from ltss_data.masks.transparency import TRANSPARENT, alpha_is_label, hidden_by_colour
+from ltss_data.runs.leaks import SEEN_FILE, Seen, without_seen
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.prediction_files import PredictionFiles
 from ltss_data.support.errors import InputError, bullets, plural, some
+from ltss_data.support.files import read_text
 from ltss_data.support.parallel import map_chunks
 from ltss_data.support.progress import log
 from ltss_data.support.ragged import offsets_of
@@ -42,6 +44,7 @@ def score_predictions(
     *,
     split: str | None = None,
     raw_ids: bool = False,
+    seen: Seen = "refuse",
     workers: int | None = None,
 ) -> Evaluation:
     """Predictions hold train ids, or with `raw_ids` the values of the dataset's own masks. The groups are train's."""
@@ -52,6 +55,8 @@ def score_predictions(
     truth = dataset.split(split)
     listing, _ = truth.require_masks()
     predicted = files.one_for_each(truth)
+    trained_on = {image_id: image_id for image_id in _listed_as_seen(predictions, predicted)}
+    truth, seen_counts = without_seen(truth, trained_on, seen, f"the model of {predictions} was")
 
     def measure(chunk: Sequence[str]) -> dict[str, Overlap]:
         return {image_id: _overlap(listing.masks[image_id].read, predicted[image_id]) for image_id in chunk}
@@ -74,7 +79,15 @@ def score_predictions(
         log.warning(f"{dataset.path} has no train split, so the groups come from the scored masks.")
     weights = dataset.distribution("train" if "train" in dataset.split_names else split).weights
     about = {"predictions": predictions.resolve().name, "split": split, "raw_ids": raw_ids}
+    about |= {"dataset": str(dataset.base.path), "seen": seen_counts}
     return Evaluation(confusion, truth.classes.names, {level: weights[level] for level in ("image", "pixel")}, about)
+
+
+def _listed_as_seen(folder: Path, predicted: dict[str, MaskFile]) -> list[str]:
+    if not (folder / SEEN_FILE).is_file():
+        return []
+    paths = {f"{folder}/{name}" for name in read_text(folder / SEEN_FILE).splitlines()}
+    return [image_id for image_id, file in predicted.items() if file.path in paths]
 
 
 def _overlap(read_truth: Callable[[], Mask], prediction: MaskFile) -> Overlap:

@@ -3,15 +3,18 @@
 import filecmp
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import atomic
 
+WORKSPACE_NAME = "ltss-work"
 NEW_NAME = "Choose another --out."
 FORCE = "Choose another name, or pass --force (force=True in Python) to replace it."
 RUN_FILES = ("run.json", "counts.parquet", "manifest.json", "pictures.parquet", "progress.json", "calibration.json")
+_SCORE_FILES = ("confusion.parquet", "scores.json", "classes.csv")
+_PICTURE_FOLDERS, _MASK_FOLDERS = {"images", "imgs", "img", "photos"}, {"masks", "labels", "annotations"}
 
 
 @contextmanager
@@ -36,16 +39,34 @@ def open_output(
 def require_outside(path: Path, keep_out: Iterable[Path]) -> None:
     """By the path as it is written and as its links lead, since a dataset may be reached or left through one."""
     spellings = {Path(os.path.abspath(path)), path.parent.resolve() / path.name, path.resolve()}
-    for folder in keep_out:
-        if any(place.is_relative_to(root) for place in spellings for root in (folder.absolute(), folder.resolve())):
-            raise InputError(
-                f"{path} is inside the dataset {folder}, which ltss never writes to. Choose another place."
-            )
-    if path.name.lower() in RUN_FILES and (path.parent / RUN_FILES[0]).is_file():
-        raise InputError(f"{path} is one of the files of the run {path.parent}. Choose another name.")
+    inside = [
+        folder
+        for folder in keep_out
+        if any(place.is_relative_to(root) for place in spellings for root in (folder.absolute(), folder.resolve()))
+    ]
+    inside += filter(None, map(dataset_around, spellings))
+    if inside:
+        raise InputError(f"{path} is inside the dataset {inside[0]}, which ltss never writes to. Choose another place.")
+    for kind, names in (("run", RUN_FILES), ("scores", _SCORE_FILES)):
+        if path.name.lower() in names and os.path.isfile(path.parent / names[0]):
+            raise InputError(f"{path} is one of the files of the {kind} {path.parent}. Choose another name.")
+
+
+def dataset_around(path: Path) -> Path | None:
+    """A dataset that was not named, if the path leads into its pictures or masks and they lie side by side as usual."""
+    path = Path(os.path.abspath(path))
+    for folder in (path, *path.parents):
+        name = folder.name.lower()
+        others = _MASK_FOLDERS if name in _PICTURE_FOLDERS else _PICTURE_FOLDERS
+        with suppress(OSError):
+            if name in _PICTURE_FOLDERS | _MASK_FOLDERS and any(folder.iterdir()):
+                siblings = (sibling for sibling in folder.parent.iterdir() if sibling.name.lower() in others)
+                if any(any(sibling.iterdir()) for sibling in siblings):
+                    return folder.parent
+    return None
 
 
 def require_new(path: Path, fix: str = NEW_NAME) -> None:
-    """An empty folder counts as new."""
-    if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
+    """A folder counts as new if it is empty, or holds only the workspace that ltss has made there."""
+    if os.path.lexists(path) and not (path.is_dir() and set(os.listdir(path)) <= {WORKSPACE_NAME}):
         raise InputError(f"{path} exists already, and is not overwritten. {fix}")

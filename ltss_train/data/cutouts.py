@@ -62,10 +62,12 @@ def _from_file(path: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mask_pool(split: Split, per_class: int, seed: int) -> Pool:
-    counts, members = split.counts, {}  # type: ignore[var-annotated]
+    counts = split.counts
+    members: dict[int, list[str]] = {}
     for entry in np.random.default_rng([seed, 3]).permutation(len(counts.classes)).tolist():
-        if len(own := members.setdefault(int(counts.classes[entry]), [])) < per_class:
-            own.append(counts.ids[counts.rows[entry]])
+        images = members.setdefault(int(counts.classes[entry]), [])
+        if len(images) < per_class:
+            images.append(counts.ids[counts.rows[entry]])
     return Pool(members, split)
 
 

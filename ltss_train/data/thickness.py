@@ -12,7 +12,7 @@ SAMPLE = 5  # images of each class
 
 
 def vanishing_classes(split: Split, size: int, max_size: int) -> dict[int, float]:
-    """Each class that would vanish in most of its images, and how many pixels across it is there."""
+    """Each class that would vanish in half of its images or more, and how many pixels across it is there."""
     counts = split.counts
     if split.listing is None or counts.sizes is None or counts.pixels is None:
         return {}
@@ -21,7 +21,7 @@ def vanishing_classes(split: Split, size: int, max_size: int) -> dict[int, float
     for label in np.unique(counts.classes[shrinks[counts.rows] >= SHRINK]).tolist():
         holders = counts.rows[(counts.classes == label) & (counts.pixels >= SPECK)]
         sample = holders[np.linspace(0, len(holders) - 1, min(SAMPLE, len(holders))).astype(int)]
-        if 2 * np.count_nonzero(shrinks[sample] >= SHRINK) > len(sample):
+        if 2 * np.count_nonzero(shrinks[sample] >= SHRINK) >= len(sample) > 0:
             samples[label] = sample.tolist()
 
     def measure(rows: list[int]) -> dict[int, np.ndarray]:
@@ -36,7 +36,7 @@ def vanishing_classes(split: Split, size: int, max_size: int) -> dict[int, float
     vanishing = {}
     for label, sample in samples.items():
         thin = [row for row in sample if row in measured and measured[row][label] < least[row]]
-        if 2 * len(thin) > len(sample):
+        if 2 * len(thin) >= len(sample):
             vanishing[label] = float(np.median([measured[row][label] for row in thin]))
     return vanishing
 

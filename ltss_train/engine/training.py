@@ -11,17 +11,14 @@ import msgspec
 import torch
 from torch import nn
 
-from ltss_data.datasets.dataset import Dataset, Split
+from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.extent import folders_of
-from ltss_data.datasets.identity import Identity, identify, require_readable
-from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
-from ltss_data.datasets.workspace import Workspace
-from ltss_data.masks.pictures import Scaling, value_range
-from ltss_data.runs.leaks import changed_images, describe_seen, seen_images, trained_on
+from ltss_data.datasets.workspace import Workspace, WorkspaceLike
+from ltss_data.runs.leaks import trained_on
 from ltss_data.runs.run import CHECKPOINT_FILE, RECORD_FILE, Run
 from ltss_data.runs.runtime import RUNTIME_KEYS
-from ltss_data.support.errors import InputError, bullets, plural
+from ltss_data.support.errors import InputError, plural
 from ltss_data.support.files import write_json
 from ltss_data.support.outputs import require_new, require_outside
 from ltss_data.support.progress import log
@@ -30,6 +27,13 @@ from ltss_train.engine.checkpoints import load_checkpoint
 from ltss_train.engine.journal import Progress
 from ltss_train.engine.loop import fit
 from ltss_train.engine.step import Learner
+from ltss_train.engine.training_data import (
+    require_unchanged,
+    scaling_for,
+    stages_on,
+    training_pictures,
+    validation_split,
+)
 from ltss_train.methods import NO_METHOD, short_name
 from ltss_train.methods.base import Stages
 from ltss_train.methods.combining import build_stages
@@ -39,7 +43,7 @@ from ltss_train.setup.config import Given, read_config, users_layer
 from ltss_train.setup.planning import plan
 from ltss_train.setup.presets import DEFAULT_MODEL
 from ltss_train.setup.resolving import resumed_settings
-from ltss_train.setup.warm_start import is_run, load_initial_weights
+from ltss_train.setup.warm_start import load_initial_weights
 
 
 def train(
@@ -48,7 +52,7 @@ def train(
     split: str | None = None,
     out: str | Path | None = None,
     config: str | Path | None = None,
-    workspace: Workspace | None = None,
+    workspace: WorkspaceLike = None,
     on_start: Callable[[Run], None] | None = None,
     **settings: Any,
 ) -> Run:
@@ -66,15 +70,15 @@ def train(
         if out:
             require_outside(Path(out), folders_of(dataset))
             require_new(Path(out), "Choose another --out, or continue it with --resume.")
-        init, identities = stages.settings.init, _training_pictures(dataset, stages.images)
-        images = replace(stages.images, scaling=_scaling(stages.images, init))
-        stages = _reading(stages, dataset, images, identities)
+        init, identities = stages.settings.init, training_pictures(dataset, stages.images)
+        images = replace(stages.images, scaling=scaling_for(stages))
+        stages = stages_on(stages, dataset, images, identities)
         seen = identities + (trained_on(init, dataset) if init else [])
-        val = _validation_split(dataset, split, stages, seen)
+        val = validation_split(dataset, split, stages, seen)
         model = first_model(stages)
         created = None
         if processes.is_first:
-            folder = Path(out) if out else (workspace or Workspace()).new_path("runs", _run_name(dataset, stages))
+            folder = Path(out) if out else Workspace.of(workspace).new_path("runs", _run_name(dataset, stages))
             created = Run.create(folder, dataset, split, images, msgspec.to_builtins(stages.settings), seen)
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
@@ -106,12 +110,12 @@ def resume(
         with processes.first_goes_first():
             dataset, split = as_dataset(dataset) if dataset else run.dataset(), run.record.data.split
             images = run.reading(dataset.split(split))
-            identities, seen = _training_pictures(dataset, images), trained_on(run.folder, dataset)
-            _require_unchanged(run, images, identities, seen)
+            identities, seen = training_pictures(dataset, images), trained_on(run.folder, dataset)
+            require_unchanged(run, images, identities, seen)
             stages = build_stages(TileSplit.of(images, settings.tile_side) if settings.tile_side else images, settings)
             _announce(stages, processes)
-            stages = _reading(stages, dataset, images, identities)
-            val = _validation_split(dataset, split, stages, seen)
+            stages = stages_on(stages, dataset, images, identities)
+            val = validation_split(dataset, split, stages, seen)
             model = first_model(stages, empty=checkpoint.exists())
         learner = Learner(model, stages, processes)
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
@@ -127,51 +131,6 @@ def _run_name(dataset: Dataset, stages: Stages) -> str:
     model, methods = stages.settings.model, stages.settings.methods or [NO_METHOD]
     parts = [*methods] if model == DEFAULT_MODEL else [model, *methods]
     return "-".join([dataset.name, *map(short_name, parts)])
-
-
-def _training_pictures(dataset: Dataset, images: Split) -> list[Identity]:
-    images.require_pictures()
-    identities = identify(dataset, images)
-    require_readable(identities, images)
-    return identities
-
-
-def _require_unchanged(run: Run, images: Split, identities: list[Identity], seen: list[Identity]) -> None:
-    cause = f"{images.origin} has changed since {run.folder} began"
-    fix = f"Put the old files back, or start a new run from this one with --init {run.folder}."
-    if images.counts.fingerprint() != run.counts.fingerprint():
-        raise InputError(f"{cause}, so it cannot be resumed. {fix}")
-    if changed := changed_images(identities, seen):
-        raise InputError(
-            f"{cause}, so it cannot be resumed. These have another picture or mask:{bullets(changed, 5)}{fix}"
-        )
-
-
-def _scaling(images: Split, init: str | None) -> Scaling:
-    """From the training pictures, unless the first weights have learnt another."""
-    found = value_range([images.pictures[image_id] for image_id in images.ids])
-    if found is None:
-        return "own"
-    inherited = Run.open(init).record.scaling if init and is_run(init) else "own"
-    if inherited == "type" or (inherited != "own" and _overlap(found, inherited) > 0.5):
-        return inherited
-    log.info(f"The pictures are deeper than 8 bits: their values from {found[0]:g} to {found[1]:g} become 0 to 255.")
-    return found
-
-
-def _overlap(first: tuple[float, float], second: tuple[float, float]) -> float:
-    """As a share of what the two ranges cover together."""
-    lows, highs = zip(first, second)
-    return (min(highs) - max(lows)) / max(1e-30, max(highs) - min(lows))
-
-
-def _reading(stages: Stages, dataset: Dataset, images: Split, identities: list[Identity]) -> Stages:
-    """The same stages on `images`, which say how their pictures are read."""
-    if not isinstance(stages.split, TileSplit):
-        return build_stages(images, stages.settings)
-    assert isinstance(dataset.base, MaskDataset)
-    cache = dataset.base.workspace.root / "cache" / "tiles"
-    return build_stages(stages.split.stored_in(cache, images, identities), stages.settings)
 
 
 def _announce(stages: Stages, processes: Processes) -> None:
@@ -190,27 +149,6 @@ def _announce(stages: Stages, processes: Processes) -> None:
     )
     if settings.cache_gib:
         log.info("Steps are far slower until the ViT has seen each image once, so the time left is too long at first.")
-
-
-def _validation_split(dataset: Dataset, split: str, stages: Stages, seen: list[Identity]) -> Split | None:
-    """Without the images that are trained on. It says now what would stop `ltss eval` later."""
-    if "val" not in dataset.split_names or split == "val":
-        log.warning("There is no val split to score this run on. Run `ltss split` first, and train on that split.")
-        return None
-    try:
-        val = replace(dataset.split("val"), classes=stages.images.classes, scaling=stages.images.scaling)
-        val.require_pictures()
-    except InputError:
-        if stages.settings.eval_every:
-            raise
-        return None
-    if copies := seen_images(identify(dataset, val), seen):
-        log.warning(
-            describe_seen(copies, val, "this run is")
-            + "Validation leaves them out, and `ltss eval` will ask what to do with them."
-        )
-        val = val.select([image_id for image_id in val.ids if image_id not in copies])
-    return val if stages.settings.eval_every and val.ids else None
 
 
 def first_model(stages: Stages, empty: bool = False) -> nn.Module:

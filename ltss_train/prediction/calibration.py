@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ltss_data.datasets.identity import identify
 from ltss_data.datasets.opening import DatasetLike
 from ltss_data.runs.leaks import Seen
 from ltss_data.runs.run import CALIBRATION_VERSION, Calibration, Run
@@ -64,11 +65,13 @@ def calibrate(
     else:
         (after, folds), chosen = cross_fit(scored), choose(scored)
     if processes.is_first:
-        tuned_on = data.split(tune_on or split).counts.fingerprint()
-        write_json(
-            run.folder / "calibration.json",
-            Calibration(CALIBRATION_VERSION, TAUS[chosen], level, shifts[chosen].tolist(), predictor.step, tuned_on),
+        tuning = data.split(tune_on or split)
+        pictures = [identity.picture for identity in identify(data, tuning)]
+        shift, fingerprint = shifts[chosen].tolist(), tuning.counts.fingerprint()
+        calibration = Calibration(
+            CALIBRATION_VERSION, TAUS[chosen], level, shift, predictor.step, fingerprint, pictures
         )
+        write_json(run.folder / "calibration.json", calibration)
     return Calibrated(TAUS[chosen], [TAUS[index] for index in folds], scored[0], after)
 
 

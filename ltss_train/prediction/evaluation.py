@@ -4,9 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ltss_data.datasets.dataset import Dataset, Split
+from ltss_data.datasets.identity import identify
 from ltss_data.datasets.opening import DatasetLike
 from ltss_data.runs.leaks import Seen, held_out
-from ltss_data.runs.run import Run
+from ltss_data.runs.run import Calibration, Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.run_scores import data_state, has_current_scores
 from ltss_data.support.errors import InputError, some
@@ -36,16 +37,28 @@ def evaluate(
         data, seen_counts = scored_split(run, dataset, split, seen)
         state = data_state(dataset, split)
     predictor = Predictor.load(run, weights, device, inference, calibrated)
-    if calibrated and run.calibration(predictor.step).tuned_on == state["data"]:
-        raise InputError(
-            f"The calibration was tuned on {data.origin}. `ltss calibrate` gives its cross-fitted score there."
-        )
+    if calibrated:
+        _require_untuned(run.calibration(predictor.step), dataset, data)
     run.warn_if_unfinished()
     (confusion,) = predictor.confusions(data, processes, [predictor.shift])
     about = {"run": run.folder.resolve().name, "split": split, "weights": weights, "step": predictor.step}
-    about |= {"steps": run.record.settings["steps"], "seen": {**seen_counts, "policy": seen}, **state}
+    about |= {
+        "dataset": str(dataset.base.path),
+        "steps": run.record.settings["steps"],
+        "seen": {**seen_counts, "policy": seen},
+        **state,
+    }
     about |= {"chosen_on_val": weights == "best", "calibrated": calibrated, "inference": asdict(predictor.inference)}
     return Evaluation(confusion, run.record.classes.names, run.counts.distribution().weights, about)
+
+
+def _require_untuned(calibration: Calibration, dataset: Dataset, data: Split) -> None:
+    pictures = {identity.picture for identity in identify(dataset, data)}
+    if calibration.tuned_on == data.counts.fingerprint() or not pictures.isdisjoint(calibration.tuned_pictures):
+        raise InputError(
+            f"The calibration was tuned on {data.origin}, or on some of its images. "
+            "`ltss calibrate` gives its cross-fitted score there."
+        )
 
 
 def current_scores(

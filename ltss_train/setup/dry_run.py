@@ -18,12 +18,11 @@ def describe(stages: Stages) -> dict[str, Any]:
     present = counts.weights() > 0
     groups: dict[str, Any] = {}
     for name, members in frequency_groups(stages.images.counts.weights()).items():
-        own = [member for member in members if present[member]]
-        groups[name] = {"classes": len(own)} | {
-            f"{kind}_{who}": float(values[own].mean()) if own else None
-            for who, exposure in exposures.items()
-            for kind, values in zip(("seen", "matched"), exposure)
-        }
+        classes = [member for member in members if present[member]]
+        groups[name] = {"classes": len(classes)}
+        for who, (seen, matched) in exposures.items():
+            groups[name][f"seen_{who}"] = float(seen[classes].mean()) if classes else None
+            groups[name][f"matched_{who}"] = float(matched[classes].mean()) if classes else None
     return {
         "settings": {
             key: value for key, value in msgspec.to_builtins(settings).items() if key not in settings.unused_keys()

@@ -24,9 +24,12 @@ def dataset_places(
     grid: Path, names: list[str | None], default: DatasetLike | None, given: dict[str, DatasetLike]
 ) -> dict[str | None, DatasetLike | None]:
     """A name that is not given is a path from the grid's folder, or a shipped manifest, or else has no place."""
-    known = sorted({own for name in filter(None, names) for own in (name, source_name(name))})
-    for name in given.keys() - known:
-        raise unknown("dataset", name, known) if known else InputError(f"{grid} names no dataset, so drop {name}=.")
+    named = list(filter(None, names))
+    known = sorted({*named, *map(source_name, named)})
+    if strangers := sorted(given.keys() - known):
+        if not known:
+            raise InputError(f"{grid} names no dataset, so drop {strangers[0]}=.")
+        raise unknown("dataset", strangers[0], known)
     if None in names and default is None:
         raise InputError(f"{grid} names no dataset. Give one after it.")
     if None not in names and default is not None and len(names) > 1:
@@ -35,9 +38,10 @@ def dataset_places(
     def place(name: str | None) -> DatasetLike | None:
         if name is None or (len(names) == 1 and default is not None):
             return default
-        own = given.get(name) or given.get(source_name(name))
+        if stated := given.get(name) or given.get(source_name(name)):
+            return stated
         path = grid.parent / Path(name).expanduser()
-        return own or (path if path.exists() else shipped_manifest(name))
+        return path if path.exists() else shipped_manifest(name)
 
     return {name: place(name) for name in names}
 

@@ -12,8 +12,9 @@ from ltss_data.datasets.benchmarks import benchmark_names
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.identity import identify
 from ltss_data.datasets.opening import DatasetLike
-from ltss_data.datasets.workspace import Workspace
+from ltss_data.datasets.workspace import Workspace, WorkspaceLike
 from ltss_data.labels.sides import find_sides
+from ltss_data.masks.pictures import value_range
 from ltss_data.runs.leaks import (
     Seen,
     changed_images,
@@ -23,12 +24,13 @@ from ltss_data.runs.leaks import (
     seen_images,
     trained_on,
 )
-from ltss_data.runs.run import RECORD_FILE, Run
+from ltss_data.runs.run import RECORD_FILE, Run, weights_checksum
 from ltss_data.runs.runtime import RUNTIME_KEYS
 from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.run_scores import seen_variant
 from ltss_data.scoring.tables import export_comparison
 from ltss_data.support.errors import InputError
+from ltss_data.support.files import read_text
 from ltss_data.support.progress import log
 from ltss_train.engine.training import resume, train
 from ltss_train.models.weights import settings_of
@@ -85,11 +87,11 @@ def plan_sweep(
     data: Mapping[str, DatasetLike] | None = None,
     out: str | Path | None = None,
     only: str = "*",
-    workspace: Workspace | None = None,
+    workspace: WorkspaceLike = None,
     **settings: Any,
 ) -> Sweep:
     """Checks every run and trains none. `data` has the places of the grid's datasets; `settings` override its own."""
-    path, workspace = grid_path(grid), workspace or Workspace()
+    path, workspace = grid_path(grid), Workspace.of(workspace)
     cells, out = read_grid(path, settings), Path(out or workspace.root / "sweeps")
     places = dataset_places(path, list(dict.fromkeys(cell.dataset for cell in cells)), dataset, dict(data or {}))
     folders = dataset_folders(places)
@@ -111,7 +113,8 @@ def plan_sweep(
     unplaced = {job.folder.parent.name for job in chosen if not job.dataset}
     missing = dict.fromkeys(source_name(str(name)) for name, folder in folders.items() if folder in unplaced)
     datasets = {folders[name]: dataset for name, dataset in opened.items() if "val" in dataset.split_names}
-    return Sweep(path.stem + "-part" * (len(chosen) < len(jobs)), chosen, list(missing), datasets)
+    name = path.stem if len(chosen) == len(jobs) else f"{path.stem}-part"
+    return Sweep(name, chosen, list(missing), datasets)
 
 
 def run_sweep(sweep: Sweep, seen: Seen = "refuse") -> SweepResult:
@@ -163,11 +166,14 @@ def _compared(sweep: Sweep, folder: Path, labelled: list[tuple[str, Entry]], pro
     if source := group_source(sweep.datasets[folder.name], sweep.datasets):
         weights = sweep.datasets[source].split().counts.distribution().weights
         entries = [replace(entry, evaluation=replace(entry.evaluation, weights=weights)) for entry in entries]
-    comparison: dict[str, Any] = compare(entries) | {"groups_of": source}
+    comparison: dict[str, Any] = compare(entries) | {"groups_of": source or folder.name}
     for row in comparison["rows"]:
         row["label"] = labels[row["label"]]
-    for suffix in ("md", "json") if processes.is_first else ():
-        export_comparison(comparison, folder / f"{sweep.name}.{suffix}", force=True)  # the sweep's own tables
+    if processes.is_first:
+        record = folder / f"{sweep.name}.json"
+        is_earlier_table = record.is_file() and '"delta_intervals"' in read_text(record)
+        for suffix in ("md", "json"):
+            export_comparison(comparison, folder / f"{sweep.name}.{suffix}", force=is_earlier_table)
     return comparison | {"table": str(folder / f"{sweep.name}.md")}
 
 
@@ -194,6 +200,10 @@ def _is_run_of(job: Job, run: Run) -> bool:
     if not same_place or run.counts.fingerprint() != images.counts.fingerprint():
         return False
     if job.settings.flip and run.record.classes.flip_pairs != find_sides(images.classes).pairs:
+        return False
+    if run.record.first_weights not in (None, weights_checksum(job.settings.init)):
+        return False
+    if run.record.scaling == "type" and value_range(list(images.pictures.values())):
         return False
     return not changed_images(identify(job.dataset, images), trained_on(run.folder, job.dataset))
 

@@ -114,13 +114,12 @@ def test_the_workspace_stays_out_of_a_runs_dataset(monkeypatch):
     assert not Path("ltss-work").exists()
 
 
-def test_the_working_folder_can_be_the_output(monkeypatch, tmp_path):
+def test_the_working_folder_can_be_the_output(monkeypatch):
     assert "exists already" in refusal("export", "data", "--format", "detectron2", "--out", ".")
-    monkeypatch.setenv("LTSS_WORKSPACE", str(tmp_path / "work"))
     Path("empty").mkdir(), monkeypatch.chdir("empty")
     assert "it is a folder" in refusal("export", "../data", "--out", ".")
     export("../data", "huggingface", ".")
-    assert sorted(os.listdir()) == ["id2label.json", "train", "validation"]
+    assert sorted(os.listdir()) == ["id2label.json", "ltss-work", "train", "validation"]
 
 
 def test_an_unwritable_workspace_stops_only_what_needs_it(monkeypatch):
@@ -130,3 +129,39 @@ def test_an_unwritable_workspace_stops_only_what_needs_it(monkeypatch):
     assert "Set LTSS_WORKSPACE" in refusal("split", "data")
     assert "cannot be written to" in text_of("split", "data", "--out", "split.json")
     assert invoke("train", "data", *TINY_FLAGS, "--steps", 1, "--out", "second").exit_code == 0
+
+
+def test_predictions_stay_out_of_the_dataset_that_their_pictures_are_from(monkeypatch):
+    write_scenes("other", train=1, val=1)
+    before = snapshot("other")
+    for out in ("other/annotations/predicted", "other/predicted", "other/images/val/predicted"):
+        assert "inside the dataset" in refusal("predict", "run", "other/images/val/val_0000.jpg", "--out", out)
+    assert "inside the dataset" in refusal("compare", "run", "--out", "other/annotations/table.csv")
+    monkeypatch.chdir("other")
+    assert "would lie inside the dataset" in refusal("predict", "../run", "images")
+    monkeypatch.chdir("..")
+    assert snapshot("other") == before
+
+
+def test_scores_know_their_dataset():
+    ltss("eval", "run", "--out", "scores")
+    ltss("eval", "data", "--predictions", "data/annotations/val", "--out", "perfect")
+    shutil.rmtree("ltss-work")
+    for folder in ("scores", "perfect"):
+        assert "inside the dataset" in refusal("compare", folder, "--out", "data/classes.csv")
+        assert "inside the dataset" in refusal("report", folder, "--out", "data/report.html")
+    assert "files of the scores" in refusal("compare", "scores", "--force", "--out", "scores/scores.json")
+
+
+def test_a_link_to_one_file_guards_that_files_folder():
+    Path("picked").mkdir()
+    Path("picked/a.png").symlink_to("../linked/train/train_0000.png")
+    assert "inside the dataset" in refusal("gini", "picked", "--force", "--plot", "linked/train/train_0000.png")
+    assert "inside the dataset" in refusal("gini", "data", "--plot", "linked/new.png")
+
+
+def test_a_project_folder_with_an_ltss_toml_takes_outputs():
+    shutil.copytree("data", "home/data")
+    write("home/ltss.toml", 'masks = "data/annotations/{split}/*.png"\nimages = "data/images/{split}/*.jpg"')
+    ltss("scan", "home/ltss.toml", "--out", "home/results/counts.parquet")
+    assert "inside the dataset" in refusal("scan", "home/ltss.toml", "--out", "home/data/counts.parquet")

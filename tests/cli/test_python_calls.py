@@ -38,3 +38,16 @@ def test_every_path_may_be_text(trained, scenes):
     assert "grass" in Path("data.html").read_text() and "mIoU" in Path("run.html").read_text()
     assert trained.dataset(data).path == scenes
     assert ltss_train.plan(data, init=trained.folder, **TINY).settings.init == run
+
+
+def test_a_workspace_may_be_text_and_a_run_may_stand_alone(scenes):
+    run = ltss_train.train(scenes, workspace="elsewhere", steps=1, **TINY)
+    assert run.folder == Path("elsewhere/runs/scenes-baseline") and Path("elsewhere/cache").is_dir()
+    assert [entry.label for entry in ltss_train.scored_entries(str(run.folder))] == ["scenes-baseline"]
+
+
+def test_an_ordinary_photo_may_be_an_array_of_any_type(trained):
+    photo = np.random.default_rng(0).integers(40, 200, (6, 8, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+    predictor = ltss_train.Predictor.load(trained)
+    for array in (photo / 255, photo.astype(np.float32), photo.astype(int)):
+        assert (predictor(array) == predictor(photo)).all()

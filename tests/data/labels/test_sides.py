@@ -33,6 +33,9 @@ def sides(*names):
         ("turn_left2", "turn_right2"),
         ("lfoot", "rfoot"),
         ("luarm", "ruarm"),
+        ("Lfemur", "Rfemur"),
+        ("femurl", "femurr"),
+        ("lft_arm", "rgt_arm"),
         ("wheel_FL", "wheel_FR"),
         ("left of right", "right of left"),
         ("Tür links", "Tür rechts"),
@@ -46,13 +49,35 @@ def test_partners_are_found_in_any_spelling(pair):
 
 
 def test_words_that_only_look_sided_are_left_alone():
-    names = ["lock", "rock", "lamp", "ramp", "load", "road", "light", "leftovers", "copyright", "upright", "t-shirt"]
+    names = [
+        "lock",
+        "rock",
+        "lamp",
+        "ramp",
+        "load",
+        "road",
+        "light",
+        "leftovers",
+        "copyright",
+        "upright",
+        "t-shirt",
+        "rear door",
+    ]
     assert sides(*names) == sides(*"ABLR") == sides("type K", "type J", "type L", "type R") == ([], [])
 
 
 def test_a_side_without_a_partner_is_named_and_declared_pairs_stay():
     table = ClassTable(["left door", "right mirror", "port", "starboard", "l_eye", "r_eye"], flip_pairs=[(2, 3)])
     assert find_sides(table) == ([(2, 3), (4, 5)], [0, 1])
+
+
+def test_directions_are_no_alphabet():
+    assert sides("door_l", "door_r", "door_f", "door_b") == ([(0, 1)], [])
+
+
+@pytest.mark.parametrize("names", [["lefthand"], ["leye"], ["leftarm", "rightleg"], ["wheel_FL", "wheel_RL"]])
+def test_a_glued_side_without_a_partner(names):
+    assert sides(*names) == ([], list(range(len(names))))
 
 
 def test_the_names_of_mhp_give_its_published_pairs():

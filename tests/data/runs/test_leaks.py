@@ -4,10 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from helpers import STORED, TINY_FLAGS, ltss, quick_run, refusal, text_of, write
+from helpers import STORED, TINY_FLAGS, ltss, quick_run, refusal, save, text_of, write
 from ltss_data import (
     InputError,
     Run,
@@ -19,7 +20,7 @@ from ltss_data import (
     write_manifest,
 )
 from ltss_data.datasets.synthetic import write_scenes
-from ltss_train import evaluate, resume
+from ltss_train import evaluate, resume, train
 
 
 def copy_sample(source, target, resize=1):
@@ -195,3 +196,45 @@ def test_a_subset_and_its_control_are_scored_in_the_subsets_groups(scenes):
         comparison = result["comparisons"][name]
         assert (comparison["rows"][0]["scores"], comparison["groups_of"]) == (row["scores"], "subset")
         assert "groups are those of subset" in Path(comparison["table"]).read_text()
+
+
+def test_saved_predictions_are_held_to_the_same_rule(data):
+    quick_run(data)
+    clean = ltss("eval", "run")["iou"]
+    copy_sample((data, "train", "train_0003"), (data, "val", "other"))
+    ltss("predict", "run", data / "images/val", "--out", "predicted")
+    assert Path("predicted/trained_on.txt").read_text() == "other.png\n"
+    assert "trained on 1 of its 5" in refusal("eval", data, "--predictions", "predicted")
+    assert ltss("eval", data, "--predictions", "predicted", "--seen", "skip")["iou"] == clean
+
+
+def test_a_calibration_is_not_scored_on_part_of_what_tuned_it(data):
+    ltss("calibrate", quick_run(data).folder)
+    ltss("split", data, "--split", "val", "--test", 0.5, "--out", "halves.json")
+    assert "tuned on" in refusal("eval", "run", "--dataset", "halves.json", "--split", "test", "--calibrated")
+
+
+def test_frames_of_a_fixed_camera_are_no_leak_once_the_old_ones_are_gone():
+    rng = np.random.default_rng(0)
+    scene = np.asarray(Image.fromarray(rng.integers(40, 210, (5, 5, 3), np.uint8)).resize((96, 96)))
+    for name in ("jan/{}/train/a", "jan/{}/train/b", "jan/{}/train/c", "feb/{}/val/d"):
+        save(name.format("images") + ".png", (scene + rng.normal(0, 6, scene.shape)).clip(0, 255))
+        save(name.format("masks") + ".png", np.eye(96))
+    quick_run("jan")
+    shutil.rmtree("jan")
+    assert ltss("eval", "run", "--dataset", "feb")["images"] == 1
+
+
+def test_a_sweep_trains_again_from_a_replaced_parent(data):
+    quick_run(data, "parent")
+    write("grid.toml", 'init = "parent"\npreset = "tiny"\nsteps = 1')
+    ltss("sweep", "grid.toml", data)
+    shutil.rmtree("parent"), quick_run(data, "parent", seed=1)
+    assert [row["state"] for row in ltss("sweep", "grid.toml", data, "--dry-run")["runs"]] == ["new"]
+
+
+def test_a_run_of_0_2_0_hands_its_scaling_only_to_a_second_stage():
+    shutil.copytree(STORED / "0.2.0", "old")
+    low, high = quick_run("old/deep", init="old/pixel").record.scaling
+    assert 0 <= low < high < 65535
+    assert train("old/deep", method="crt", init="old/pixel", steps=1, device="cpu").record.scaling == "type"

@@ -109,3 +109,13 @@ def test_predict_takes_pictures_of_any_shape(trained, shape):
     save("photos/odd.png", np.full(shape, 100)), save("photos/usual.png", np.full((40, 50), 100))
     assert ltss("predict", trained.folder, "photos", "--out", "out")["images"] == 2
     assert Image.open("out/odd.png").size == shape[::-1] and Path("out/overlays/odd.jpg").is_file()
+
+
+def test_a_scene_can_be_tiled_for_a_run_that_was_trained_on_chips(trained, scenes):
+    chip = np.array(Image.open(scenes / "images/val/val_0001.jpg"))
+    save("scene.png", np.tile(chip, (6, 5, 1)))
+    assert "--tile-side 128" in invoke("predict", trained.folder, "scene.png", "--out", "whole").stderr
+    ltss("predict", trained.folder, "scene.png", "--tile-side", 128, "--out", "tiled")
+    expected = np.tile(Predictor.load(trained)(chip), (6, 5))
+    whole, tiled = ((np.array(Image.open(f"{name}/scene.png")) == expected).mean() for name in ("whole", "tiled"))
+    assert tiled > whole
