@@ -17,6 +17,7 @@ STORED = Path(__file__).with_name("stored")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data is absent")
 LTSS = [sys.executable, "-m", "ltss_cli"]
 TINY = {"preset": "tiny", "device": "cpu", "precision": "fp32"}
+SHRUNK = TINY | {"size": 64, "batch_size": 2, "decoder_layers": 1}  # for runs that need not learn much
 TINY_FLAGS = ("--preset", "tiny", "--device", "cpu", "--precision", "fp32")
 
 

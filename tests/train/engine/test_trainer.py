@@ -15,7 +15,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import LTSS, TINY, TINY_FLAGS, invoke, ltss, photo, refusal, save, stripes, text_of, write
+from helpers import LTSS, SHRUNK, TINY, TINY_FLAGS, invoke, ltss, photo, refusal, save, stripes, text_of, write
 from ltss_data import InputError, Run, open_dataset
 from ltss_train import resume, train
 from ltss_train.engine.step import Learner
@@ -209,9 +209,9 @@ def test_a_non_finite_step_is_skipped_and_counted(scenes, poison):
 def test_a_run_of_them_stops_with_the_last_good_checkpoint(scenes, poison):
     poison(range(5, 15))
     with pytest.raises(InputError, match="10 steps in a row"):
-        train(scenes, out="run", steps=15, save_every=2, **TINY)
+        train(scenes, out="run", steps=15, save_every=2, **SHRUNK)
     assert Run.open("run").progress()["step"] == 4
-    assert_same_weights(resume("run"), train(scenes, steps=15, **TINY))
+    assert_same_weights(resume("run"), train(scenes, steps=15, **SHRUNK))
 
 
 def test_short_memory_means_accumulation_and_then_a_message(scenes, monkeypatch):

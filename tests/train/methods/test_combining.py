@@ -95,3 +95,8 @@ def test_pastes_and_changes_to_the_model_add_up(scenes):
     stages = plan(scenes, model=ToyQuerySpec, method=["copy-paste", "x-paste", Zeroed, Frozen], **TINY)
     weight = first_batch(stages)[0].model.class_head.weight
     assert len(stages.pastes) == 2 and not weight.any() and not weight.requires_grad
+
+
+def test_pixels_need_no_head_for_objectness(scenes):
+    heads = [plan(scenes, model=model, method="seesaw", **TINY).settings.head for model in ("mask2former", "pspnet")]
+    assert heads == ["objectness", "linear"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from helpers import TINY, first_batch, ltss, refusal
+from helpers import SHRUNK, first_batch, ltss, refusal
 from ltss_train import plan, train
 from ltss_train.methods import METHODS
 from networks import flat_gradient
@@ -16,8 +16,8 @@ FIRST_STAGES = [name for name, method in METHODS.items() if not method.second_st
 def losses_under(scenes, tmp_path_factory):
     @cache
     def losses(method):
-        quick = {"steps": 20, "log_every": 5, "warmup_steps": 2, "batch_size": 2, "size": 64, "decoder_layers": 1}
-        run = train(scenes, out=tmp_path_factory.mktemp("method") / "run", method=method, **quick, **TINY)
+        quick = {"steps": 20, "log_every": 5, "warmup_steps": 2}
+        run = train(scenes, out=tmp_path_factory.mktemp("method") / "run", method=method, **quick, **SHRUNK)
         assert run.progress()["skipped"] == 0
         return [record["loss"] for record in run.metrics()]
 
@@ -54,9 +54,9 @@ def test_the_loss_falls_and_each_method_has_a_part_in_it(losses_under, method):
     ],
 )
 def test_a_methods_setting_reaches_the_gradient(scenes, method, key, value):
-    quick = TINY | {"method": method, "size": 64, "decoder_layers": 1}
     usual, changed = (
-        flat_gradient(*first_batch(plan(scenes, **quick, **more))) for more in ({}, {method: {key: value}})
+        flat_gradient(*first_batch(plan(scenes, method=method, **more, **SHRUNK)))
+        for more in ({}, {method: {key: value}})
     )
     assert not usual.allclose(changed)
 

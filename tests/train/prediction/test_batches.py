@@ -108,3 +108,17 @@ def test_predicting_gives_each_module_its_mode_back():
     assert [module.training for module in predictor.model.modules()] == modes
     predictor.model.eval()
     np.testing.assert_array_equal(predictor.probabilities(picture), probabilities)
+
+
+def test_views_give_their_mean_and_not_their_sum():
+    predictor, (picture,) = predictor_of(ToySpec), pictures_of((40, 50))
+    twice = replace(predictor, inference=Inference(scales=(1, 1)))
+    np.testing.assert_allclose(twice.probabilities(picture), predictor.probabilities(picture), atol=1e-6)
+
+
+def test_a_larger_scale_also_enlarges_a_picture_that_its_long_side_caps():
+    predictor, shapes = predictor_of(ToySpec), []
+    predictor.model.register_forward_pre_hook(lambda _, arguments: shapes.append(arguments[0].shape[2:]))
+    capped = replace(predictor, settings=replace(predictor.settings, max_size=64), inference=Inference(scales=(1, 2)))
+    capped(pictures_of((16, 64)))
+    assert shapes == [(16, 64), (32, 128)]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -78,3 +80,11 @@ def test_calibration_takes_the_prior_out_of_a_biased_model(biased, tune_on):
 
 def test_a_prior_that_is_even_gives_no_shift(biased):
     assert calibrate(biased, level="image").tau == 0
+
+
+def test_the_scored_split_has_no_say_in_a_tuned_tau(biased):
+    for path in Path("data/annotations/test").iterdir():
+        save(path, np.zeros((32, 32)))  # there the bias is right
+    assert [calibrate(biased, tune_on=name).tau for name in (None, "test")] == [0.5, 0]
+    with pytest.raises(InputError, match="must differ"):
+        calibrate(biased, tune_on="val")

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import TINY, ltss, refusal, text_of
-from ltss_train import train
+from helpers import SHRUNK, TINY, ltss, refusal, text_of
+from ltss_train import evaluate, train
+from ltss_train.models.weights import read_tensors, write_tensors
 
 
 def test_eval_equals_predict_and_then_eval(scenes, run):
@@ -37,7 +38,7 @@ def test_other_weights_and_data_replace_no_scores(scenes, run):
 
 def test_runs_that_differ_only_in_seed_are_one_row(scenes):
     runs = [
-        train(scenes, method=method, seed=seed, steps=12, warmup_steps=0, **TINY).folder
+        train(scenes, method=method, seed=seed, steps=12, warmup_steps=0, **SHRUNK).folder
         for method, seed in (("baseline", 0), ("fm", 0), ("baseline", 1))
     ]
     first, second = ltss("compare", *runs)["rows"]
@@ -63,3 +64,12 @@ def test_compare_never_shows_stale_scores(scenes):
     assert [ltss("compare", *runs, *more)["images"] for more in ([], ["--dataset", "other"])] == [7, 6]
     shutil.rmtree("data")
     assert ltss("compare", *runs)["images"] == 7
+
+
+def test_the_best_weights_are_scored_only_on_request(run):
+    tensors, _ = read_tensors(Path(run, "last.safetensors"))
+    write_tensors(
+        Path(run, "best.safetensors"), tensors | {"class_head.weight": 0 * tensors["class_head.weight"]}, {"step": 7}
+    )
+    last, best = evaluate(run), evaluate(run, weights="best")
+    assert best.scores()["miou"] < last.scores()["miou"]

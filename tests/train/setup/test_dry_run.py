@@ -1,6 +1,7 @@
 import pytest
 
-from helpers import TINY_FLAGS, ltss, text_of, write
+from helpers import TINY, TINY_FLAGS, ltss, text_of, write
+from ltss_train import describe, plan
 
 
 def test_a_dry_run_by_hand(workspace):
@@ -34,3 +35,8 @@ def test_a_dry_run_by_hand(workspace):
     assert not (workspace / "runs").exists()
     idle = text_of("train", "--method", "rfs", "--set", "rfs.t=0.001", "--fm-s", 3, "--dry-run")
     assert "rfs has no effect" in idle and "fm have no effect" in idle
+
+
+def test_pasted_classes_count_as_seen(scenes):
+    rare = describe(plan(scenes, method="copy-paste", **TINY))["groups"]["rare"]
+    assert rare["seen_baseline"] < rare["seen_method"] < 2 * rare["seen_baseline"]
