@@ -8,8 +8,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from ltss_cli.app import app
+from ltss_data import Evaluation, open_dataset
 from ltss_data.labels.classes import ClassTable
 from ltss_data.stats.counts import ClassCounts
+from ltss_data.stats.parquet import write_counts
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -113,3 +115,22 @@ def numbered(classes):
 
 def build_model(settings, classes):
     return settings.build(numbered(classes))
+
+
+def evaluation_of(confusion, weights=None):
+    weights = np.arange(confusion.classes, 0, -1) if weights is None else np.array(weights)
+    return Evaluation(confusion, list(map(str, range(confusion.classes))), {"image": weights, "pixel": weights})
+
+
+def random_counts(seed, images=1500, classes=25):
+    rng = np.random.default_rng(seed)
+    rows, labels = np.nonzero(rng.random((images, classes)) < 0.3 * 0.87 ** np.arange(classes))
+    ids, names = [f"{row:05}" for row in range(images)], [f"c{label}" for label in range(classes)]
+    return ClassCounts.from_entries(
+        ids, names, rows, labels, rng.integers(1, 400, len(rows)), np.full((images, 2), 100)
+    )
+
+
+def table(counts):
+    write_counts(Path("source.parquet"), counts)
+    return open_dataset("source.parquet")

@@ -1,6 +1,4 @@
-import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,30 +7,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
-from helpers import SHARED, counts_of, ltss, needs_shared, plain_gini, refusal, save, stripes, text_of, write
-from ltss_data import InputError, build_control, build_subset, open_dataset, read_manifest, split_dataset
+from helpers import (
+    SHARED,
+    counts_of,
+    ltss,
+    needs_shared,
+    plain_gini,
+    random_counts,
+    refusal,
+    save,
+    stripes,
+    table,
+    text_of,
+    write,
+)
+from ltss_data import InputError, build_control, build_subset, open_dataset, read_manifest
 from ltss_data.datasets.benchmarks import FOLDER, load_benchmark
 from ltss_data.stats.counts import ClassCounts
-from ltss_data.stats.parquet import write_counts
 from ltss_data.subsets.greedy import _one_pass
 from ltss_data.subsets.problem import Problem, seeded_order
 from sources import synthetic_source
 
 ADE = SHARED / "image-labels" / "ade20k-150-train.txt"
-
-
-def table(counts):
-    write_counts(Path("source.parquet"), counts)
-    return open_dataset("source.parquet")
-
-
-def random_counts(seed, images=1500, classes=25):
-    rng = np.random.default_rng(seed)
-    rows, labels = np.nonzero(rng.random((images, classes)) < 0.3 * 0.87 ** np.arange(classes))
-    ids, names = [f"{row:05}" for row in range(images)], [f"c{label}" for label in range(classes)]
-    return ClassCounts.from_entries(
-        ids, names, rows, labels, rng.integers(1, 400, len(rows)), np.full((images, 2), 100)
-    )
 
 
 def test_a_greedy_pass_by_hand():
@@ -167,26 +163,6 @@ def test_somebodys_list(scenes):
     assert "'val_0001'" in refusal("build-subset", scenes, "--from-list", write("bad.txt", "train_0001\nval_0001\n"))
 
 
-def test_a_manifest_travels_and_says_what_differs(scenes, workspace):
-    shutil.copytree(scenes, "mine")
-    built = ltss("build-subset", "mine", "--target-gini", 0.55, "--out", "subset.json", "--control")
-    document = json.loads(Path("subset.json").read_text())
-    assert document["format_version"] == 1 and str(Path.cwd()) not in json.dumps(document)
-    assert ltss("gini", built["control"])["images"] == built["images"]
-    assert "exists already" in refusal("build-subset", "mine", "--target-gini", 0.55, "--out", "subset.json")
-    shutil.rmtree(workspace)
-    Path("mine").rename("theirs")
-    assert "--dataset" in refusal("gini", "subset.json")
-    assert ltss("gini", "subset.json", "--dataset", "theirs")["pixel"] == built["pixel"]
-    missing, changed = document["train"][:2]
-    Path(f"theirs/annotations/train/{missing}.png").unlink()
-    save(f"theirs/annotations/train/{changed}.png", stripes(0, 1))
-    message = refusal("gini", "subset.json", "--dataset", "theirs")
-    assert f"1 image missing: {missing}" in message and f"another size: {changed}" in message
-    write("subset.json", json.dumps(document | {"format_version": 99}))
-    assert "Upgrade" in refusal("gini", "subset.json")
-
-
 @needs_shared
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
 def test_shipped_manifests_are_what_the_sampler_builds(path):
@@ -194,64 +170,6 @@ def test_shipped_manifests_are_what_the_sampler_builds(path):
     options = {key: shipped.parameters[key] for key in ("target_gini", "strategy", "seed")}
     assert build_subset(source, **options).train == shipped.train
     assert ltss("gini", path.stem, "--dataset", source)["images"] == len(shipped.train)
-
-
-def test_the_chain(scenes, workspace):
-    def chain():
-        return json.loads((workspace / "chain.json").read_text())
-
-    ltss("gini", scenes)
-    first, second = (ltss("build-subset", "--target-gini", 0.55) for _ in range(2))
-    assert first["manifest"] != second["manifest"] == chain()["manifest"] and first["images"] == second["images"]
-    save("other/a.png", stripes(0, 1))
-    for arguments in ([scenes], [scenes, "--split", "val"], [scenes, "other"], ["mhp-v2-lt"], []):
-        ltss("gini", *arguments)
-        assert chain()["manifest"] == second["manifest"]
-    ltss("gini", "other")
-    assert chain() == {"dataset": str(Path("other").absolute()), "options": {}}
-
-
-def test_subsets_of_a_split_keep_its_val(scenes):
-    split = read_manifest(Path(ltss("split", scenes / "annotations/train")["manifest"]))
-    for target in (0.53, 0.55):
-        subset = read_manifest(Path(ltss("build-subset", "--target-gini", target)["manifest"]))
-        assert subset.val == split.val and set(subset.train) < set(split.train)
-        assert ltss("gini", "--split", "val")["images"] == 12
-
-
-@settings(max_examples=15)
-@given(st.integers(0, 1000))
-def test_splits_keep_rare_classes_on_every_side(seed):
-    counts = random_counts(seed, images=200, classes=32)
-    manifest = split_dataset(table(counts), 0.2, 0.1, seed=seed)
-    assert sorted(manifest.train + manifest.val + manifest.test) == counts.ids
-    assert [len(ids) for ids in manifest.lists.values()] == pytest.approx([140, 40, 20], abs=2)
-    for least, ids in enumerate(manifest.lists.values(), start=1):
-        assert (counts.select(ids).weights()[counts.weights() >= least] > 0).all()
-
-
-@pytest.mark.parametrize("how", [r"^(\d{4})", "groups.csv"])
-def test_groups_stay_together(how):
-    counts = random_counts(0, images=200)
-    write("groups.csv", "Image;Patient\n" + "".join(f"{image_id}.jpg;{image_id[:4]}\n" for image_id in counts.ids))
-    manifest = split_dataset(table(counts), group_by=how)
-    assert len(manifest.val) in (40, 50) and not {i[:4] for i in manifest.train} & {i[:4] for i in manifest.val}
-
-
-def test_a_split_loses_no_held_out_image(scenes):
-    def sizes(*flags):
-        return {
-            name: len(ids) for name, ids in read_manifest(Path(ltss("split", scenes, *flags)["manifest"])).lists.items()
-        }
-
-    assert sizes("--val", 0.3) == {"train": 42, "val": 18, "test": 8}
-    assert sizes("--val", 0, "--test", 0.3) == {"train": 42, "val": 8, "test": 18}
-    assert sizes("--split", "val", "--test", 0.5) == pytest.approx({"train": 60, "val": 4, "test": 4}, abs=1)
-
-
-def test_the_shipped_manifests_open():
-    sizes = {path.stem: len(read_manifest(path).train) for path in FOLDER.glob("*.json")}
-    assert sizes == {"ade20k-150-lt": 10_352, "ccp-lt": 440}
 
 
 def test_a_subset_of_a_label_list_takes_the_datasets_val(scenes):
