@@ -50,7 +50,7 @@ class BackboneSettings(Section):
     sync_norm: bool = False  # batch-norm statistics over all GPUs
     drop_path: Share = 0.0
     frozen_blocks: Whole = 0  # a ViT's first blocks, and with them its embeddings
-    cache_gib: NonNegative = 0.0  # for their output, on a CPU. It pays only if crops repeat exactly.
+    cache_gib: NonNegative = 0.0  # of disk for their output, on a CPU. It pays only if crops repeat exactly.
 
 
 class ImageSettings(Section):
@@ -58,6 +58,7 @@ class ImageSettings(Section):
     max_size: Count = 2048  # the cap on the long side
     scales: tuple[Positive, Positive] = (0.5, 2.0)  # in steps of 0.1
     crop: tuple[Count, Count] = (512, 512)  # height and width
+    stretch: bool = False  # at scale 1 every image takes the crop's shape, so that nothing is padded or cut off
     colour_jitter: bool = True
     flip: bool = True
     category_limit: Share = 1.0  # a crop is drawn again if one class has more of its labelled pixels than this

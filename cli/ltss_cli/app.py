@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ltss_cli import data_commands, demo, score_commands, subset_commands, sweep_command, train_commands
+from ltss_cli import cache_command, data_commands, demo, score_commands, subset_commands, sweep_command, train_commands
 from ltss_cli.console import attached, say
 from ltss_cli.source import Source
 from ltss_data.datasets.workspace import Workspace
@@ -101,13 +101,14 @@ register(
 register(score_commands.calibrate, runs_models=True)
 register(score_commands.compare, runs_models=True)
 register(sweep_command.sweep, without=("split",), runs_models=True)
+register(cache_command.cache)
 register(demo.demo)
 
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin on the cores that do the work
     if not any(os.access(folder, os.W_OK) for folder in (os.path.dirname(__file__), os.path.expanduser("~"))):
-        os.environ.setdefault("NUMBA_CACHE_DIR", str(Workspace().root / "cache" / "kernels"))  # numba tries those two
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(Workspace().cache / "kernels"))  # numba tries those two
     gc.set_threshold(200_000, 50, 100)  # imports and file lists make many objects, and no garbage
     try:
         app(prog_name="ltss")

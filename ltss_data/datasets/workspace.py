@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from ltss_data.labels.options import ReadOptions
+from ltss_data.support.cache_folder import CacheFolder
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import WriteError, read_json, write_json
 from ltss_data.support.outputs import WORKSPACE_NAME
@@ -48,6 +49,15 @@ class Workspace:
         if isinstance(given, Workspace):
             return given
         return cls(Path(given)) if given else cls()
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
+    def features(self) -> CacheFolder:
+        """What frozen networks made of each picture."""
+        return CacheFolder(self.cache / "features")
 
     def require_outside(self, dataset: Path) -> None:
         if self.root.resolve().is_relative_to(dataset.resolve()):

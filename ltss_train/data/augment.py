@@ -24,6 +24,14 @@ def resized_shape(shape: tuple[int, ...], short_side: int, long_side_cap: int) -
     return max(1, int(shape[0] * scale + 0.5)), max(1, int(shape[1] * scale + 0.5))
 
 
+def input_shape(shape: tuple[int, ...], settings: ImageSettings, short_side: int, long_side: int) -> tuple[int, int]:
+    """What a network is shown of an image. `short_side` is the settings' size, times any scale."""
+    if not settings.stretch:
+        return resized_shape(shape, short_side, long_side)
+    height, width = (max(1, round(side * short_side / settings.size)) for side in settings.crop)
+    return height, width
+
+
 def resize_and_crop(
     picture: np.ndarray, labels: np.ndarray, shape: tuple[int, int], window: tuple[range, range]
 ) -> Crop:
@@ -55,27 +63,33 @@ class Augmentation:
     flipped_ids: np.ndarray  # (C + 1,)
 
     def __call__(self, picture: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Crop:
+        return self.padded(self.recolour_and_flip(self.cut(picture, labels, rng), rng))
+
+    def repeating(self, picture: np.ndarray, labels: np.ndarray) -> list[Crop]:
+        """All the crops of a sample that fits its crop whole, at one scale and without colour jitter."""
+        whole = self.cut(picture, labels, np.random.default_rng(0))
+        return [self.padded(crop) for crop in ([whole, self.flipped(whole)] if self.settings.flip else [whole])]
+
+    def cut(self, picture: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> Crop:
         settings = self.settings
         smallest, largest = (round(10 * scale) for scale in settings.scales)
         short_side = int(rng.integers(smallest, largest + 1)) * settings.size // 10
-        shape = resized_shape(labels.shape, short_side, settings.max_size)
-        rows, columns = self.window(labels, shape, rng)
-        image, labels = self.recolour_and_flip(resize_and_crop(picture, labels, shape, (rows, columns)), rng)
-        crop = Crop(
-            np.full((*settings.crop, image.shape[2]), PAD_LEVEL, np.uint8), np.full(settings.crop, IGNORE, labels.dtype)
-        )
-        crop.image[: len(rows), : len(columns)] = image
-        crop.labels[: len(rows), : len(columns)] = labels
-        return crop
+        shape = input_shape(labels.shape, settings, short_side, settings.max_size)
+        return resize_and_crop(picture, labels, shape, self.window(labels, shape, rng))
+
+    def padded(self, crop: Crop) -> Crop:
+        (height, width, channels), size = crop.image.shape, self.settings.crop
+        padded = Crop(np.full((*size, channels), PAD_LEVEL, np.uint8), np.full(size, IGNORE, crop.labels.dtype))
+        padded.image[:height, :width], padded.labels[:height, :width] = crop
+        return padded
+
+    def flipped(self, crop: Crop) -> Crop:
+        return Crop(_mirrored(crop.image), self.flipped_ids.take(crop.labels[:, ::-1]))
 
     def recolour_and_flip(self, crop: Crop, rng: np.random.Generator) -> Crop:
-        image, labels = crop
-        if self.settings.colour_jitter and image.shape[2] == 3:
-            image = jitter_colours(image, rng)
-        if self.settings.flip and rng.random() < 0.5:
-            image = _mirrored(image)
-            labels = self.flipped_ids.take(labels[:, ::-1])
-        return Crop(image, labels)
+        if self.settings.colour_jitter and crop.image.shape[2] == 3:
+            crop = Crop(jitter_colours(crop.image, rng), crop.labels)
+        return self.flipped(crop) if self.settings.flip and rng.random() < 0.5 else crop
 
     def window(self, labels: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> tuple[range, range]:
         """The first that the settings accept, or else the last one tried."""

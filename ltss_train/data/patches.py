@@ -9,7 +9,7 @@ import numpy as np
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.stats.measures import frequency_groups
-from ltss_train.data.augment import Augmentation, Crop, resize_and_crop, resized_shape
+from ltss_train.data.augment import Augmentation, Crop, input_shape, resize_and_crop
 from ltss_train.settings import ImageSettings
 
 MARGIN = 0.08  # around the class's box, as a share of the short side; each side gets 0.5 to 1.5 times it
@@ -41,7 +41,7 @@ class PatchPaste:
         picture, labels = self.split.sample(self.split.ids[rng.choice(self.holders[label])])
         zoom = ZOOM ** rng.uniform(-1, 1)
         short_side = round(settings.size * rng.uniform(*settings.scales) * zoom)
-        shape = resized_shape(labels.shape, short_side, round(settings.max_size * zoom))
+        shape = input_shape(labels.shape, settings, short_side, round(settings.max_size * zoom))
         inside = labels == label
         anchor = np.unravel_index(rng.choice(np.flatnonzero(inside)), inside.shape)
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ltss_train.engine.step import Learner
-from ltss_train.models.weights import read_tensors, write_tensors
+from ltss_train.tensor_files import read_tensors, write_tensors
 
 
 def save_checkpoint(path: Path, learner: Learner, notes: dict[str, Any]) -> None:

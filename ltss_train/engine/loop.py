@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from ltss_data.support.parallel import available_cores
 from ltss_data.support.progress import Advance, log, track
 from ltss_train.data.loader import Batch, Batches
 from ltss_train.engine.checkpoints import save_checkpoint
+from ltss_train.engine.filling import fill_cache
 from ltss_train.engine.journal import Journal, Progress
 from ltss_train.engine.optimiser import lr_factor
 from ltss_train.engine.step import Learner
 from ltss_train.methods.base import Stages
-from ltss_train.models.weights import write_tensors
+from ltss_train.models.feature_cache import caching
 from ltss_train.prediction.predictor import Predictor
+from ltss_train.tensor_files import write_tensors
 
 MAX_SKIPPED_IN_A_ROW = 10
 
@@ -37,8 +40,18 @@ class Stopped(KeyboardInterrupt):
         self.exit_code = 128 + signal_number
 
 
-def fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Split | None) -> None:
+def fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Split | None, features: Path) -> None:
     """From `progress.step` to the end. A run is finished once it has last weights and no checkpoint."""
+    settings = learner.settings
+    pays = learner.device.type == "cpu" and not stages.pastes  # a crop with a paste never comes again
+    with caching(features, settings.cache_gib if pays else 0) as cache:
+        if cache:
+            fill_cache(cache, learner, stages, progress.step)
+            learner.processes.gather(None)
+        _fit(run, learner, stages, progress, val)
+
+
+def _fit(run: Run, learner: Learner, stages: Stages, progress: Progress, val: Split | None) -> None:
     settings, processes = learner.settings, learner.processes
     interval = settings.eval_every if val else settings.steps + 1
     loader = Batches(stages.split, settings, stages.pastes)

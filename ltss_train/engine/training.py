@@ -37,6 +37,7 @@ from ltss_train.engine.training_data import (
 from ltss_train.methods import NO_METHOD, short_name
 from ltss_train.methods.base import Stages
 from ltss_train.methods.combining import build_stages
+from ltss_train.models.feature_cache import feature_folder
 from ltss_train.models.weights import empty_model, settings_of
 from ltss_train.processes import Processes
 from ltss_train.setup.config import Given, read_config, users_layer
@@ -85,7 +86,7 @@ def train(
     if on_start and processes.is_first:
         on_start(run)
     with _locked(run, processes):
-        fit(run, Learner(model, stages, processes), stages, _no_progress(stages), val)
+        fit(run, Learner(model, stages, processes), stages, _no_progress(stages), val, feature_folder(dataset))
     return run
 
 
@@ -123,7 +124,7 @@ def resume(
             stored = run.record.settings | {key: getattr(settings, key) for key in RUNTIME_KEYS}
             write_json(run.folder / RECORD_FILE, msgspec.structs.replace(run.record, settings=stored))
         log.info(f"Resuming at step {progress.step:,} of {settings.steps:,}.")
-        fit(run, learner, stages, progress, val)
+        fit(run, learner, stages, progress, val, feature_folder(dataset))
     return run
 
 
@@ -147,8 +148,6 @@ def _announce(stages: Stages, processes: Processes) -> None:
         f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "
         f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {drawn_from}."
     )
-    if settings.cache_gib:
-        log.info("Steps are far slower until the ViT has seen each image once, so the time left is too long at first.")
 
 
 def first_model(stages: Stages, empty: bool = False) -> nn.Module:

@@ -61,7 +61,7 @@ def stages_on(stages: Stages, dataset: Dataset, images: Split, identities: list[
     if not isinstance(stages.split, TileSplit):
         return build_stages(images, stages.settings)
     assert isinstance(dataset.base, MaskDataset)
-    cache = dataset.base.workspace.root / "cache" / "tiles"
+    cache = dataset.base.workspace.cache / "tiles"
     return build_stages(stages.split.stored_in(cache, images, identities), stages.settings)
 
 

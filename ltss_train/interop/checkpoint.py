@@ -20,8 +20,9 @@ from ltss_train.interop.names import their_parts
 from ltss_train.models.families import DeformableSpec
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.vit import is_vit
-from ltss_train.models.weights import load_model, read_tensors, save_tensors, settings_of
+from ltss_train.models.weights import load_model, settings_of
 from ltss_train.settings import Rgb
+from ltss_train.tensor_files import read_tensors, save_tensors
 
 
 def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "last") -> None:

@@ -11,8 +11,8 @@ from timm.layers import Attention
 from torch import Tensor, nn
 
 from ltss_data.support.errors import InputError
+from ltss_train.models.feature_cache import Frozen
 from ltss_train.models.layers import conv_block
-from ltss_train.models.memo import Memo
 from ltss_train.models.networks import PADDING_MULTIPLE, Normalise, create_network, try_other_size
 from ltss_train.ops.maps import map_of, unfold_cells
 from ltss_train.settings import Settings
@@ -65,8 +65,8 @@ class Vit(nn.Module):
         self.prefix = network.num_prefix_tokens
         self.frozen_blocks = settings.frozen_blocks
         # Stochastic depth would make the frozen blocks' output differ from one time to the next.
-        is_repeatable = settings.frozen_blocks and not settings.drop_path
-        self.memo = Memo(int(settings.cache_gib * 2**30) if is_repeatable else 0)
+        self.is_repeatable = bool(settings.frozen_blocks) and not settings.drop_path
+        self.name = settings.backbone
         for module in network.modules():
             if type(module) is Attention:
                 module.__class__ = AdaptiveAttention
@@ -86,16 +86,15 @@ class Vit(nn.Module):
     def tokens(self, images: Tensor, blocks: int) -> tuple[Tensor, tuple[int, int]]:
         """Those after so many blocks (B, prefix + h·w, D), and the patch grid (h, w)."""
         frozen = min(blocks, self.frozen_blocks)
-        tokens = self.cached(partial(self.first_blocks, count=frozen), images)
+        tokens = self.cached(partial(self.first_blocks, count=frozen), f"{frozen} blocks", images)
         return self.network.blocks[frozen:blocks](tokens), patch_grid(images)
 
     def first_blocks(self, images: Tensor, count: int) -> Tensor:
         patches = self.network.patch_embed(self.normalise(images))
         return self.network.blocks[:count](self.network.norm_pre(self.network._pos_embed(patches)))
 
-    def cached(self, frozen_part: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        worth_keeping = self.memo.budget and images.is_cpu and torch.is_grad_enabled()  # so not in inference
-        return self.memo(frozen_part, images) if worth_keeping else frozen_part(images)
+    def cached(self, function: Callable[[Tensor], Tensor], recipe: str, images: Tensor) -> Tensor:
+        return Frozen(function, self, f"{self.name} {recipe}")(images) if self.is_repeatable else function(images)
 
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
         """The final patch tokens (B, h·w, D), and their grid."""
@@ -119,7 +118,7 @@ class VitTaps(Vit):
         return taps.bfloat16() if self.is_frozen else taps  # so that twice as many fit the cache
 
     def forward(self, images: Tensor) -> tuple[Tensor, tuple[int, int]]:
-        taps = self.cached(self.taps, images) if self.is_frozen else self.taps(images)
+        taps = self.cached(self.taps, "taps", images) if self.is_frozen else self.taps(images)
         if not torch.is_autocast_enabled("cpu"):
             taps = taps.float()
         return taps, patch_grid(images)

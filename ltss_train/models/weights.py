@@ -1,23 +1,16 @@
-"""A run's network. Its weights are safetensors files: written atomically, and loaded without running any code."""
+"""A run's network, with or without its weights."""
 
-import json
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-import deflate
 import msgspec
-import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ltss_data.labels.classes import ClassTable
 from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError
-from ltss_data.support.files import WriteError, atomic
 from ltss_train.models import spec_named
 from ltss_train.models.spec import ModelSpec
+from ltss_train.tensor_files import read_tensors
 
 
 def settings_of(run: Run) -> ModelSpec:
@@ -46,39 +39,3 @@ def load_model(run: Run, weights: str = "last") -> tuple[nn.Module, int]:
             f"{path} does not fit the run's model. Undo any change to its settings or to the model's code."
         ) from error
     return model, notes["step"]
-
-
-def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    text = json.dumps(notes)
-    save_tensors(path, tensors, {"ltss": text, "ltss_checksum": _checksum(tensors, text)})
-
-
-def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
-    with atomic(path) as temporary:
-        try:
-            safetensors.torch.save_file(tensors, temporary, metadata)
-        except safetensors.SafetensorError as error:  # its type for a full disk
-            raise WriteError(path, str(error)) from error
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            metadata = file.metadata() or {}
-    except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(f"{path}: cannot be read as safetensors ({error}). Restore it from a copy.") from error
-    text = metadata.get("ltss", "{}")
-    if "ltss_checksum" in metadata and metadata["ltss_checksum"] != _checksum(tensors, text):
-        raise InputError(f"{path}: damaged, as it fails its checksum. Restore it from a copy.")
-    return tensors, json.loads(text)
-
-
-def _checksum(tensors: dict[str, Tensor], notes: str) -> str:
-    crc = deflate.crc32(notes.encode())
-    for name in sorted(tensors):
-        crc = deflate.crc32(name.encode(), crc)
-        if tensors[name].numel():
-            crc = deflate.crc32(tensors[name].detach().reshape(-1).view(torch.uint8).numpy(), crc)
-    return f"{crc:08x}"

@@ -16,6 +16,7 @@ from ltss_data.stats.measures import Level
 from ltss_data.subsets.problem import seeded_order
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import write_json
+from ltss_train.models.feature_cache import caching, feature_folder
 from ltss_train.prediction.evaluation import run_data, scored_split
 from ltss_train.prediction.predictor import Predictor
 from ltss_train.processes import Processes
@@ -53,7 +54,8 @@ def calibrate(
 
     def candidates(name: str) -> list[Evaluation]:
         images, seen_counts = scored_split(run, data, name, seen)
-        confusions = predictor.confusions(images, processes, shifts)
+        with caching(feature_folder(data), predictor.settings.cache_gib):
+            confusions = predictor.confusions(images, processes, shifts)
         return [
             Evaluation(confusion, run.record.classes.names, weights, {"seen": seen_counts}) for confusion in confusions
         ]

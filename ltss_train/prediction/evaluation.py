@@ -11,6 +11,7 @@ from ltss_data.runs.run import Calibration, Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.run_scores import data_state, has_current_scores
 from ltss_data.support.errors import InputError, some
+from ltss_train.models.feature_cache import caching, feature_folder
 from ltss_train.prediction.predictor import Inference, Predictor
 from ltss_train.processes import Processes
 
@@ -40,7 +41,8 @@ def evaluate(
     if calibrated:
         _require_untuned(run.calibration(predictor.step), dataset, data)
     run.warn_if_unfinished()
-    (confusion,) = predictor.confusions(data, processes, [predictor.shift])
+    with caching(feature_folder(dataset), predictor.settings.cache_gib):
+        (confusion,) = predictor.confusions(data, processes, [predictor.shift])
     about = {"run": run.folder.resolve().name, "split": split, "weights": weights, "step": predictor.step}
     about |= {
         "dataset": str(dataset.base.path),

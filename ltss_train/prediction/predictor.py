@@ -22,7 +22,7 @@ from ltss_data.runs.run import Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.support.errors import InputError
 from ltss_data.support.progress import log, track
-from ltss_train.data.augment import resized_shape
+from ltss_train.data.augment import input_shape
 from ltss_train.data.tiles import spans
 from ltss_train.models.networks import PADDING_MULTIPLE
 from ltss_train.models.scores import ClassScores
@@ -204,7 +204,7 @@ class Predictor:
     @torch.inference_mode()
     def _predict_whole(self, pictures: list[np.ndarray], readings: list[Reading]) -> list[list[np.ndarray]]:
         canvases: list[list[Canvas]] = [[] for _ in pictures]
-        with _evaluating(self.model):
+        with evaluating(self.model):
             for scale, mirrored in product(self.inference.scales, [False, True] if self.inference.flip else [False]):
                 images = [self._resized(picture, scale) for picture in pictures]
                 for shape in dict.fromkeys(image.shape for image in images):
@@ -216,7 +216,7 @@ class Predictor:
 
     def _resized(self, picture: np.ndarray, scale: float) -> np.ndarray:
         short_side, long_side = round(scale * self.settings.size), round(max(1, scale) * self.settings.max_size)
-        return resized(require_rgb(picture), resized_shape(picture.shape[:2], short_side, long_side))
+        return resized(require_rgb(picture), input_shape(picture.shape[:2], self.settings, short_side, long_side))
 
     def _canvases(self, pixels: np.ndarray, mirrored: bool) -> list[Canvas]:
         """Of (B, H, W, 3) images."""
@@ -261,7 +261,7 @@ def _tile_spans(length: int, side: int) -> list[TileSpan]:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     """Gives each module its own mode back, as some may be frozen."""
     training = [module for module in model.modules() if module.training]
     model.eval()

@@ -20,8 +20,9 @@ from ltss_train.methods.combining import methods_of, require_fit
 from ltss_train.models.networks import Normalise, create_network
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.vit import is_vit
-from ltss_train.models.weights import read_tensors, settings_of
+from ltss_train.models.weights import settings_of
 from ltss_train.setup.config import Given, Layer
+from ltss_train.tensor_files import read_tensors
 
 
 def is_run(init: str) -> bool:

@@ -13,7 +13,7 @@ from helpers import TINY, TINY_FLAGS, ltss, refusal, text_of, write
 from ltss_data import InputError, Run
 from ltss_train import PixelSpec, Predictor, evaluate, plan, plan_sweep, resume, run_sweep, train
 from ltss_train.engine.step import Learner
-from ltss_train.models.weights import read_tensors
+from ltss_train.tensor_files import read_tensors
 from networks import assert_same_weights
 from toy_method import SmoothedLoss, ToyMethod
 from toy_model import Toy, ToySpec

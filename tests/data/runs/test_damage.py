@@ -14,7 +14,7 @@ from helpers import STORED, TINY_FLAGS, counts_of, quick_run, refusal
 from ltss_data import Evaluation, InputError
 from ltss_data.stats.parquet import read_counts, write_counts
 from ltss_train import resume
-from ltss_train.models.weights import read_tensors, write_tensors
+from ltss_train.tensor_files import read_tensors, write_tensors
 
 
 def readings_after_flips(path, read, flips=400):

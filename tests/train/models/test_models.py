@@ -17,7 +17,8 @@ from ltss_train.engine.training import first_model
 from ltss_train.losses.targets import Targets
 from ltss_train.methods import METHODS
 from ltss_train.models import MODELS, parse_model_name
-from ltss_train.models.weights import empty_model, read_tensors
+from ltss_train.models.weights import empty_model
+from ltss_train.tensor_files import read_tensors
 from networks import flat_gradient
 
 every_model = pytest.mark.parametrize("model", MODELS)

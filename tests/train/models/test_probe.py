@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from helpers import TINY, first_batch
 from ltss_train import plan
+from ltss_train.models.feature_cache import caching
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -13,12 +16,14 @@ def test_the_probe_runs_its_vit_once_on_each_image(scenes, precision):
         learner, batch = first_batch(plan(scenes, cache_gib=gib, crop=96, max_size=96, **frozen))
         seen, vit = [], learner.model.backbone
         vit.network.blocks[-1].register_forward_hook(lambda block, _, tokens, seen=seen: seen.extend(tokens))
-        for _ in range(3):
-            learner.gradients(0, batch, learner.totals(batch))
+        with caching(Path("features"), gib):
+            for _ in range(3):
+                learner.gradients(0, batch, learner.totals(batch))
         assert len(seen) == (4 if gib else 12) and not any(own.requires_grad for own in vit.parameters())
         results.append(torch.cat([parameter.grad.flatten() for parameter in learner.parameters]))
     assert (results[0] - results[1]).norm() < 0.02 * results[0].norm()
-    assert vit.memo.budget - vit.memo.room == 4 * 36 * 2 * vit.width * 2  # images, tokens, taps, channels, bytes
+    stored = sum(path.stat().st_size for path in Path("features").iterdir())
+    assert stored == pytest.approx(4 * 36 * 2 * vit.width * 2, abs=1024)  # images, tokens, taps, channels, bytes
 
 
 def test_the_probe_reads_timms_own_intermediate_tokens(scenes):

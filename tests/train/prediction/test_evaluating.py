@@ -8,7 +8,7 @@ from PIL import Image
 
 from helpers import SHRUNK, TINY, ltss, refusal, text_of
 from ltss_train import evaluate, train
-from ltss_train.models.weights import read_tensors, write_tensors
+from ltss_train.tensor_files import read_tensors, write_tensors
 
 
 def test_eval_equals_predict_and_then_eval(scenes, run):

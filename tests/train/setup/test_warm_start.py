@@ -17,10 +17,6 @@ def test_a_cached_run_hands_on_the_size_that_fits_its_crop(scenes):
     for preset in ("best", "small"):
         settings = plan(scenes, preset=preset, init=str(first.folder), device="cpu").settings
         assert (settings.size, settings.max_size, settings.cache_gib) == (96, max(settings.crop), 1)
-    learner, batch = first_batch(plan(scenes, method="crt", init=str(first.folder), device="cpu"))
-    learner.model.eval()  # as a second stage does
-    learner.gradients(0, batch, learner.totals(batch))
-    assert learner.model.backbone.memo.known
 
 
 def test_init_keeps_the_class_head_only_for_the_same_classes(scenes, trained):
