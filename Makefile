@@ -16,7 +16,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/run.py
 
 gpu: .venv/installed
-	PYTHON=$(BIN)/python benchmarks/gpu.sh
+	$(BIN)/python benchmarks/gpu.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

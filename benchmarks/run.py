@@ -17,6 +17,7 @@ BENCHMARKS = {
     "variants": "training",
     "inference": "training",
 }
+GPU_ONLY = {"recipes": "training"}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -26,4 +27,4 @@ if __name__ == "__main__":
     print("| Work | Peer | ltss | Ratio | Note |\n| --- | ---: | ---: | ---: | --- |")
     for name in arguments.names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as scratch:
-            getattr(importlib.import_module(BENCHMARKS[name]), name)(Path(scratch), arguments.masks)
+            getattr(importlib.import_module((BENCHMARKS | GPU_ONLY)[name]), name)(Path(scratch), arguments.masks)

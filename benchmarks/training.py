@@ -1,9 +1,13 @@
 """Loading, the training step and inference, beside plain Pillow and the models of `transformers`."""
 
 import copy
+import gc
+import shutil
 import statistics
+import tempfile
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,22 +19,36 @@ from transformers import Mask2FormerForUniversalSegmentation
 from common import real, report, timed
 from ltss_data import Workspace, open_dataset
 from ltss_data.labels.classes import ClassTable
-from ltss_data.support.parallel import available_cores, keep_freed_memory
-from ltss_train import Inference, Predictor, plan
+from ltss_data.masks.pictures import resized
+from ltss_data.support.parallel import keep_freed_memory
+from ltss_train import Inference, Predictor, plan, train
 from ltss_train.data.loader import Batches
 from ltss_train.engine.step import Learner
 from ltss_train.interop.checkpoint import write_transformers
 from ltss_train.losses.classes import ClassLoss
 from ltss_train.losses.matcher import Matcher
-from ltss_train.processes import Processes, autocast
+from ltss_train.models import MODELS
+from ltss_train.precision import autocast, narrow_type, tuned_for_training
+from ltss_train.processes import Processes
 from model_peers import their_eomt, their_maskformer
+from patchwork import write_patchwork
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-WARM_UP, ROUNDS = (10, 30) if DEVICE == "cuda" else (4, 5)
+WARM_UP, ROUNDS, BATCH = (5, 20, 16) if DEVICE == "cuda" else (2, 5, 2)
+SETTING = f"{DEVICE}, {narrow_type(torch.device(DEVICE), 'auto') or torch.float32}".replace("torch.", "")
+FROZEN = "frozen_norm", "frozen_blocks"  # as with pretrained weights
 
 
 def ccp(scratch):
     return open_dataset(real("ccp"), workspace=Workspace(scratch / "work"))
+
+
+@cache
+def photos(scratch):
+    """A machine with a GPU may not have the real data. Both sets have 59 classes."""
+    if DEVICE == "cpu":
+        return ccp(scratch)
+    return open_dataset(write_patchwork(scratch / "patchwork"), workspace=Workspace(scratch / "work"))
 
 
 def in_turn(*functions, rounds=ROUNDS):
@@ -94,54 +112,59 @@ def their_model(model, settings, classes, folder):
     return theirs.to(DEVICE, memory_format=torch.channels_last)
 
 
-def steps_of(scratch, classes, compiled=False, **settings):
-    """One training step of theirs, ours, and ours with FM, on the same CCP batches, loading included."""
-    stages = plan(ccp(scratch), method="fm", precision="bf16", backbone_weights="none", **settings)
-    settings = stages.settings
-    processes = Processes.join(DEVICE)
-    workers = available_cores() // 3 if DEVICE == "cuda" else 0
+class Contest:
+    """Training steps of one model, theirs and ours, from the same weights on the same batches, loading included."""
 
-    def batches():
-        return Batches(stages.split, settings, []).load(stages.sampler, 0, processes, workers)
+    def __init__(self, scratch, classes, **settings):
+        keep_freed_memory()  # for the peer too
+        self.stages = plan(photos(scratch), method="fm", backbone_weights="none", frozen_norm=True, **settings)
+        self.scratch, self.classes, self.processes = scratch, classes, Processes.join(DEVICE)
+        self.model = self.stages.settings.build(ClassTable.numbered(map(str, range(classes))))
 
-    model = settings.build(ClassTable.numbered(map(str, range(classes))))
-    theirs = their_model(model, settings, classes, scratch / f"model-{settings.preset}-{classes}").train()
-    for module in theirs.modules():
-        if settings.frozen_norm and isinstance(module, torch.nn.BatchNorm2d):
-            module.eval().requires_grad_(False)
-    if compiled:
-        theirs.model.compile()
-    trained = [parameter for parameter in theirs.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(trained, 1e-5, fused=True)
-    normalise = copy.deepcopy(model.backbone.normalise).to(DEVICE)
-    their_batches = batches()
+    def batches(self):
+        settings, workers = replace(self.stages.settings, steps=10**6), 3 if DEVICE == "cuda" else 0
+        return Batches(self.stages.split, settings, []).load(self.stages.sampler, 0, self.processes, workers)
 
-    def their_step():
-        batch = next(their_batches)
-        labels = [torch.from_numpy(present).to(DEVICE) for present in batch.targets.classes]
-        label_maps = batch.targets.label_maps.to(DEVICE)
-        masks = [(label_map == present[:, None, None]).float() for label_map, present in zip(label_maps, labels)]
-        optimiser.zero_grad()
-        with autocast(processes.device, "bf16"):
-            loss = theirs(normalise(batch.images.to(DEVICE)), mask_labels=masks, class_labels=labels).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.01)
-        optimiser.step()
-
-    def our_step(copies):
-        stages.class_loss = ClassLoss(classes)
-        stages.matcher = Matcher(np.pad(copies, (0, classes - len(copies)), constant_values=1))
-        learner = Learner(copy.deepcopy(model), stages, processes)
-        our_batches = batches()
+    def theirs(self, compiled=False):
+        folder = Path(tempfile.mkdtemp(dir=self.scratch)) / "model"
+        network = their_model(self.model, self.stages.settings, self.classes, folder).train()
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.eval().requires_grad_(False)
+        if compiled:
+            network.model.compile()
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        optimiser = torch.optim.AdamW(trained, 1e-5, fused=True)
+        normalise, batches = copy.deepcopy(self.model.backbone.normalise).to(DEVICE), self.batches()
 
         def take_step():
-            batch = next(our_batches)
+            batch = next(batches)
+            labels = [torch.from_numpy(present).to(DEVICE) for present in batch.targets.classes]
+            label_maps = batch.targets.label_maps.to(DEVICE)
+            masks = [(label_map == present[:, None, None]).float() for label_map, present in zip(label_maps, labels)]
+            optimiser.zero_grad()
+            with autocast(self.processes.device, "auto"):
+                loss = network(normalise(batch.images.to(DEVICE)), mask_labels=masks, class_labels=labels).loss
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(trained, 0.01)
+            optimiser.step()
+
+        return tuned_for_training()(take_step) if DEVICE == "cuda" else take_step
+
+    def ours(self, compiled=False, fm=False):
+        copies = np.ones(self.classes, int)
+        if fm:
+            copies[:59] = self.stages.matcher.queries_per_class
+        settings = replace(self.stages.settings, compile=compiled)
+        stages = replace(self.stages, settings=settings, class_loss=ClassLoss(self.classes), matcher=Matcher(copies))
+        learner, batches = Learner(copy.deepcopy(self.model), stages, self.processes), self.batches()
+
+        def take_step():
+            batch = next(batches)
             learner.step(0, batch, learner.totals(batch))
+            assert bool(learner.network.compiled) == compiled
 
         return take_step
-
-    copies = stages.matcher.queries_per_class
-    return their_step, our_step(np.ones_like(copies)), our_step(copies)
 
 
 def products_alone(step):
@@ -160,61 +183,75 @@ def working_memory(step):
 
 
 def step(scratch, count):
-    keep_freed_memory()  # for the peer too
-    torch.backends.cudnn.benchmark = True
-    batch = 16 if DEVICE == "cuda" else 2
-    for classes in (59, 847):
-        steps = steps_of(scratch, classes, preset="paper", frozen_norm=True, batch_size=batch)
-        peer, ours, with_fm = in_turn(*steps)
-        note = f"products alone: {products_alone(steps[1]):.2g} s; with FM {with_fm / ours:.2f}x the time"
-        if DEVICE == "cuda":
-            note += "; working memory {:.1f} and {:.1f} GiB".format(*map(working_memory, steps[:2]))
-            del steps
-            compiled = steps_of(scratch, classes, compiled=True, preset="paper", frozen_norm=True, batch_size=batch)
-            peer = min(peer, *in_turn(compiled[0]))
-        report(f"Training step, {DEVICE}, {batch}×512×512, {classes} classes", peer, ours, note)
+    """The peer's time is the better of plain and compiled."""
+    contest = Contest(scratch, 150, preset="paper", batch_size=BATCH)
+    steps = {"ours": contest.ours(), "fm": contest.ours(fm=True), "ours compiled": contest.ours(compiled=True)}
+    steps |= {"theirs": contest.theirs(), "theirs compiled": contest.theirs(compiled=True)}
+    first = {name: timed(function)[0] for name, function in steps.items()}
+    seconds = dict(zip(steps, in_turn(*steps.values())))
+    peer = min("theirs", "theirs compiled", key=seconds.get)
+    with_fm, products = seconds["fm"] / seconds["ours"], products_alone(steps["ours"])
+    notes = {
+        "theirs": "",
+        "theirs compiled": f"first step {first['theirs compiled']:.0f} s",
+        "ours": f"with FM {with_fm:.2f}x the time; products alone {products:.2g} s",
+        "ours compiled": f"first step {first['ours compiled']:.0f} s",
+    }
+    for name, note in notes.items():
+        memory = f"; working memory {working_memory(steps[name]):.1f} GiB" if DEVICE == "cuda" else ""
+        report(f"Step, {SETTING}, {BATCH}×512×512: {name}", seconds[peer], seconds[name], note + memory)
 
 
 def variants(scratch, count):
-    keep_freed_memory()
-    batch = 16 if DEVICE == "cuda" else 2
     for model, backbone in (("maskformer", "resnet50"), ("eomt", "vit_small_patch14_reg4_dinov2")):
-        steps = steps_of(
-            scratch, 59, preset="paper", model=model, backbone=backbone, frozen_norm=True, batch_size=batch
-        )
-        report(f"Training step, {DEVICE}, {batch}×512×512, {model}, {backbone}", *in_turn(*steps[:2]))
+        contest = Contest(scratch, 59, preset="paper", model=model, backbone=backbone, batch_size=BATCH)
+        report(f"Step, {SETTING}, {BATCH}×512×512, {model}, {backbone}", *in_turn(contest.theirs(), contest.ours()))
 
 
 def small_step(scratch, count):
-    keep_freed_memory()
-    peer, ours, with_fm = in_turn(*steps_of(scratch, 59, preset="small"), rounds=20)
-    report(f"Training step, {DEVICE}, preset small", peer, ours, f"with FM {with_fm / ours:.2f}x the time")
+    contest = Contest(scratch, 59, preset="small")
+    peer, ours, with_fm = in_turn(contest.theirs(), contest.ours(), contest.ours(fm=True), rounds=20)
+    report(f"Step, {SETTING}, preset small", peer, ours, f"with FM {with_fm / ours:.2f}x the time")
+
+
+def recipes(scratch, count):
+    """Each model's published recipe, as a whole uncompiled run with its loader. It needs a GPU, and has no peer."""
+    for model in MODELS:
+        torch.cuda.reset_peak_memory_stats()
+        settings = {"preset": "paper", "backbone_weights": "none", "steps": 24, "log_every": 12, "eval_every": 0}
+        kept = {key: getattr(plan(photos(scratch), model=model, preset="paper").settings, key) for key in FROZEN}
+        run = train(photos(scratch), model=model, out=scratch / model, **settings, **kept)
+        speed, memory = run.metrics()[-1]["images_per_second"], torch.cuda.max_memory_allocated() / 2**30
+        assert not run.progress()["skipped"]
+        print(f"| Recipe {model} | | {speed:.0f} images/s | | {memory:.1f} GiB |", flush=True)
+        shutil.rmtree(run.folder)
+        gc.collect()
 
 
 @torch.inference_mode()
 def inference(scratch, count):
+    """From decoded pictures of 683×512 to label maps on the host."""
     keep_freed_memory()
-    settings = replace(plan(ccp(scratch), preset="paper").settings, backbone_weights="none")
-    model = settings.build(ClassTable.numbered(map(str, range(847)))).eval()
+    classes, split = ClassTable.numbered(map(str, range(847))), photos(scratch).split()
+    settings = replace(plan(photos(scratch), preset="paper").settings, backbone_weights="none")
+    model = settings.build(classes).eval()
     theirs = their_model(model, settings, 847, scratch / "model")
     model.to(DEVICE, memory_format=torch.channels_last)
-    picture = Image.open(real("ADEChallengeData2016/images/validation/ADE_val_00000001.jpg"))
-    results = {}
-    assert min(picture.size) == 512
+    pictures = [resized(split.sample(image_id)[0], (512, 683)) for image_id in split.ids[:8]]
 
-    def their_labels():
-        image = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None].to(DEVICE)
-        padded = model.backbone.normalise(image)
-        output = theirs(padded)
-        masks = F.interpolate(output.masks_queries_logits, padded.shape[2:], mode="bilinear")[0].sigmoid()
-        scores = torch.einsum("qc,qhw->chw", output.class_queries_logits[0].softmax(1)[:, :-1], masks)
-        results["theirs"] = scores[:, : picture.height, : picture.width].max(0).indices.cpu().numpy()
+    def their_labels(pictures, precision):
+        padded = model.backbone.normalise(torch.from_numpy(np.stack(pictures)).to(DEVICE).permute(0, 3, 1, 2))
+        with autocast(padded.device, precision):
+            output, labels = theirs(padded), []
+            for mask_logits, class_logits in zip(output.masks_queries_logits, output.class_queries_logits):
+                masks = F.interpolate(mask_logits[None], padded.shape[2:], mode="bilinear")[0].sigmoid()
+                scores = torch.einsum("qc,qhw->chw", class_logits.softmax(1)[:, :-1], masks)
+                labels.append(scores[:, :512, :683].max(0).indices.short())
+        return torch.stack(labels).cpu().numpy()
 
-    predictor = Predictor(model, settings, ClassTable.numbered(map(str, range(847))), Inference())
-    peer, ours = in_turn(their_labels, lambda: results.update(ours=predictor(picture)), rounds=3)
-    report(
-        f"Image to label map, {DEVICE}, 847 classes, fp32",
-        peer,
-        ours,
-        f"same labels: {(results['theirs'] == results['ours']).mean():.4%}",
-    )
+    for size, precision in [(1, "fp32"), (8, "fp32"), (1, "bf16"), (8, "bf16")] if DEVICE == "cuda" else [(1, "fp32")]:
+        predictor = Predictor(model, settings, classes, Inference(precision=precision))
+        calls = partial(their_labels, pictures[:size], precision), partial(predictor, pictures[:size])
+        peer, ours = (1000 * seconds / size for seconds in in_turn(*calls))
+        note = f"same labels: {(calls[0]() == np.stack(calls[1]())).mean():.3%}"
+        report(f"Picture to labels, {DEVICE}, 847 classes, {precision}, {size} at a time", peer, ours, note, "ms")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -20,8 +20,10 @@ T = TypeVar("T")
 def pick_device(name: str = "auto") -> torch.device:
     if (name := name.strip().lower()) == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", name):
-        raise InputError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
+    if not re.fullmatch(r"cpu|mps|cuda(:[0-9]+)?", name):
+        raise InputError(f"Unknown device '{name}'. Use cpu, cuda, cuda:N or mps.")
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise InputError("Device mps is not available: it needs a Mac with Apple silicon. Pass --device cpu.")
     device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
     if device.type == "cuda" and device.index >= torch.cuda.device_count():
         raise InputError(
@@ -35,20 +37,6 @@ def is_gpu(name: str) -> bool:
     return name.startswith("cuda") or (name == "auto" and torch.cuda.is_available())
 
 
-def has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-
-
-def uses_bf16(device: torch.device, precision: str) -> bool:
-    return precision == "bf16" or (precision == "auto" and has_bf16(device))
-
-
-def autocast(device: torch.device, precision: str) -> AbstractContextManager:
-    return torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision))
-
-
 @dataclass(frozen=True)
 class Processes:
     """Its collectives run on the host, so they never wait for a device."""
@@ -60,6 +48,11 @@ class Processes:
 
     @classmethod
     def join(cls, device_name: str = "auto") -> "Processes":
+        if ":" in device_name and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+            raise InputError(
+                f"--device {device_name} would put all of torchrun's processes on one GPU. Pass --device cuda, which "
+                "gives each its own, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+            )
         device = pick_device(device_name)
         if device.type == "cuda":
             torch.cuda.set_device(device)

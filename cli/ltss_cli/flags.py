@@ -13,7 +13,7 @@ RunInput = Annotated[str | None, Argument(metavar="[RUN]", help="By default the 
 Plot = Annotated[Path | None, Option(help="Draw the distributions into this PNG, SVG or PDF file.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that --out or --plot names.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Weights = Annotated[
     Literal["last", "best"], Option(help="The best weights were chosen on val, which inflates val scores.")
 ]

@@ -35,7 +35,7 @@ def sweep(
     seen: Seen = "refuse",
     preset: Annotated[str | None, Option(help="For every run, whatever the grid says; so are the next three.")] = None,
     steps: Annotated[int | None, Option(help="Optimiser steps.")] = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda, cuda:N or mps.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting.")] = None,
 ) -> None:
     """Train a grid of models, methods and seeds, and compare them. Run it again to continue it."""

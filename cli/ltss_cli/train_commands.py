@@ -53,9 +53,7 @@ def train(
     steps: Annotated[int | None, _setting("Optimiser steps.")] = None,
     epochs: Annotated[float | None, _setting("Instead of --steps.")] = None,
     batch_size: Annotated[int | None, _setting("Images per optimiser step, over all processes.")] = None,
-    micro_batch: Annotated[
-        int | None, _setting("Images per forward pass. By default the whole batch, or in one process as many as fit.")
-    ] = None,
+    micro_batch: Annotated[int | None, _setting("Images per forward pass. By default as many as fit.")] = None,
     lr: Annotated[float | None, _setting("The learning rate.")] = None,
     flip: Annotated[
         bool | None,
@@ -68,9 +66,19 @@ def train(
         ),
     ] = None,
     seed: Annotated[int | None, _setting("By default 0.")] = None,
-    device: Annotated[str | None, _setting("auto, cpu, cuda or cuda:N.")] = None,
+    device: Annotated[str | None, _setting("auto, cpu, cuda, cuda:N or mps.")] = None,
     precision: Annotated[
-        Literal["auto", "bf16", "fp32"] | None, _setting("auto is bf16 where the hardware has it.")
+        Literal["auto", "bf16", "fp16", "fp32"] | None,
+        _setting("auto is bf16 where the hardware has it, and fp16 on older GPUs."),
+    ] = None,
+    compile: Annotated[
+        bool | None,
+        Option(
+            "--compile/--no-compile",
+            help="Compile the network first. By default on CUDA, for runs of 5,000 steps or more.",
+            rich_help_panel="Settings",
+            show_default=False,
+        ),
     ] = None,
     eval_every: Annotated[int | None, _setting("Steps between validations; 0 is never.")] = None,
     assignments: Annotated[

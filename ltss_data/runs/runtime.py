@@ -12,7 +12,8 @@ Whole = Annotated[int, msgspec.Meta(ge=0)]
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
     device: str = "auto"
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    compile: bool | None = None  # by default on CUDA, if the run is long enough to gain by it
     micro_batch: Count | None = None  # images per forward pass; by default as many as fit
     workers: Whole | None = None
     eval_every: Whole = 10_000  # 0 is never

@@ -40,5 +40,6 @@ def printable(text: str) -> str:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """torch raises a RuntimeError, in the words of CUDA's allocator or of the CPU's."""
-    return isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory"))
+    """torch raises a RuntimeError, in the words of a GPU's allocator, of the CPU's, of cuBLAS or of cuDNN."""
+    signs = "out of memory", "allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED"
+    return isinstance(error, MemoryError) or any(words in str(error) for words in signs)

@@ -37,6 +37,18 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
 
 
+def read_ahead(read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`read` of each item, in order. Threads keep a few results ready, and never more."""
+    ahead = min(4, available_cores() // 2) or 1
+    with ThreadPoolExecutor(ahead) as threads:
+        pending = deque(threads.submit(read, item) for item in items[:ahead])
+        for item in items[ahead:]:
+            pending.append(threads.submit(read, item))
+            yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
 def map_chunks(
     function: Callable[[Sequence[T]], R], items: Sequence[T], description: str, workers: int | None = None
 ) -> Iterator[R]:

@@ -1,6 +1,8 @@
 """Batches. A sample depends only on the seed and its position in the stream, so a run resumes exactly."""
 
 import os
+import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -16,11 +18,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.support.errors import InputError
+from ltss_data.support.progress import log
 from ltss_train.data.augment import Augmentation, Crop
 from ltss_train.data.samplers import Sampler, image_stream
 from ltss_train.losses.targets import Targets, values_in
 from ltss_train.models.spec import ModelSpec
 from ltss_train.processes import Processes
+
+SHARED_MEMORY = "/dev/shm"
 
 
 class Paste(Protocol):
@@ -73,20 +78,35 @@ class Batches(Dataset):
         size = self.settings.batch_size
         stream = enumerate(image_stream(sampler, self.settings.seed, first_step * size), first_step * size)
         steps = (processes.share(list(islice(stream, size))) for _ in range(first_step, self.settings.steps))
-        pin = processes.device.type == "cuda"
+        is_shared = not workers or self._fits_shared_memory(workers, processes)
         loader: DataLoader = DataLoader(
             self,
             None,
             sampler=steps,
             num_workers=workers,
-            collate_fn=_unchanged,
-            pin_memory=pin,
+            collate_fn=_unchanged if is_shared else pickle.dumps,
+            pin_memory=processes.device.type == "cuda" and is_shared,
             worker_init_fn=_leave_signals_to_parent,
         )
-        for batch in loader:
+        for batch in loader if is_shared else map(pickle.loads, loader):
             if isinstance(batch, InputError):
                 raise batch
             yield batch
+
+    def _fits_shared_memory(self, workers: int, processes: Processes) -> bool:
+        """Workers hand their tensors over in it, and die of a bus error where it runs out."""
+        if not os.path.isdir(SHARED_MEMORY):
+            return True
+        height, width = self.settings.crop
+        images = -(-self.settings.batch_size // processes.count) * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        needed = (2 * workers + 2) * images * height * width * 7  # two batches a worker; 3 bytes, and 4 for a label
+        free = shutil.disk_usage(SHARED_MEMORY).free
+        if free < needed:
+            log.warning(
+                f"{SHARED_MEMORY} has {free >> 20} MiB free, so batches go through pipes, which is slower. "
+                f"With Docker, pass --shm-size={-(-needed // 2**30)}g."
+            )
+        return free >= needed
 
 
 def _unchanged(batch: object) -> object:

@@ -15,7 +15,7 @@ def save_checkpoint(path: Path, learner: Learner, notes: dict[str, Any]) -> None
     for index, state in learner.optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
     shortened = learner.micro_batch if learner.micro_batch < learner.share else None
-    write_tensors(path, tensors, notes | {"micro_batch": shortened})
+    write_tensors(path, tensors, notes | {"micro_batch": shortened, "loss_scale": learner.loss_scale.item()})
 
 
 def load_checkpoint(path: Path, learner: Learner) -> dict[str, Any]:
@@ -31,6 +31,9 @@ def load_checkpoint(path: Path, learner: Learner) -> dict[str, Any]:
     shortened = notes.pop("micro_batch")
     if shortened and not learner.settings.micro_batch:
         learner.micro_batch = shortened
+    loss_scale = notes.pop("loss_scale", 1)
+    if learner.scales_loss and loss_scale > 1:
+        learner.loss_scale.fill_(loss_scale)
     _parts(learner).load_state_dict(tensors)
     learner.optimiser.load_state_dict(learner.optimiser.state_dict() | {"state": state})
     return notes

@@ -12,8 +12,8 @@ from ltss_train.data.samplers import image_stream
 from ltss_train.engine.step import Learner
 from ltss_train.methods.base import Stages
 from ltss_train.models.feature_cache import FeatureCache
+from ltss_train.precision import autocast
 from ltss_train.prediction.predictor import evaluating
-from ltss_train.processes import autocast
 
 
 @torch.no_grad()

@@ -47,7 +47,7 @@ class Journal:
     def flush(self, lr: float, batch_size: int) -> dict[str, Any]:
         """Fetches the steps since the last flush from the device, and writes their means."""
         progress, names = self.progress, list(self.pending[0])
-        values = torch.stack([torch.stack(list(terms.values())) for terms in self.pending]).double().cpu().numpy()
+        values = torch.stack([torch.stack(list(terms.values())) for terms in self.pending]).cpu().double().numpy()
         columns = dict(zip(names, self.processes.sum(values).T))
         skipped = columns.pop("skipped") > 0
         for was_skipped in skipped.tolist():

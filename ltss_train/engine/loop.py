@@ -26,7 +26,7 @@ from ltss_train.engine.optimiser import lr_factor
 from ltss_train.engine.step import Learner
 from ltss_train.methods.base import Stages
 from ltss_train.models.feature_cache import caching
-from ltss_train.prediction.predictor import Predictor
+from ltss_train.prediction.predictor import Inference, Predictor
 from ltss_train.tensor_files import write_tensors
 
 MAX_SKIPPED_IN_A_ROW = 10
@@ -138,7 +138,9 @@ def _save_weights(run: Run, learner: Learner, progress: Progress) -> None:
 def _validate(run: Run, learner: Learner, val: Split, journal: Journal) -> None:
     step, weights = journal.progress.step, run.counts.distribution().weights
     learner.processes.copy_from_first(learner.model.buffers())  # each has its own batch-norm statistics
-    (confusion,) = Predictor(learner.model, learner.settings, val.classes).confusions(val, learner.processes, [None])
+    inference = Inference(precision="fp32" if learner.device.type == "cpu" else learner.settings.precision)
+    predictor = Predictor(learner.model, learner.settings, val.classes, inference)
+    (confusion,) = predictor.confusions(val, learner.processes, [None])
     scores = Evaluation(confusion, val.classes.names, weights, resamples=0).scores()
     groups = {f"{level}_{name}": score for level in scores["groups"] for name, score in scores[level].items()}
     earlier = [record["miou"] or 0 for record in run.metrics() if record["kind"] == "val" and record["step"] < step]

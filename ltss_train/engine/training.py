@@ -68,7 +68,7 @@ def train(
         split = split or dataset.main_split
         stages = plan(dataset, split, config, **settings)
         _announce(stages, processes)
-        if out:
+        if out and processes.is_first:  # the others come later, and would find the folder that it made
             require_outside(Path(out), folders_of(dataset))
             require_new(Path(out), "Choose another --out, or continue it with --resume.")
         init, identities = stages.settings.init, training_pictures(dataset, stages.images)

@@ -20,7 +20,7 @@ from ltss_train.losses.targets import Targets, Totals
 from ltss_train.ops.maps import resize, tokens_of
 from ltss_train.ops.points import sample_maps
 
-COST_BUDGET = {"cpu": 2**22, "cuda": 2**27}  # mask logits held at once while matching
+CPU_BUDGET, GPU_BUDGET = 2**22, 2**27  # mask logits held at once while matching
 
 
 class TermWeights(NamedTuple):
@@ -148,7 +148,7 @@ class QueryCriterion(nn.Module):
         size = output.mask_features.shape[2:]
         weights = self.weights
         logits_per_layer = batch * queries * max(size.numel(), points.shape[2])
-        step = max(1, COST_BUDGET[points.device.type] // logits_per_layer)
+        step = max(1, (CPU_BUDGET if points.is_cpu else GPU_BUDGET) // logits_per_layer)
         costs = weights.classes * class_costs(output.class_logits, targets, self.focal_class_cost)
         for layers, features in output.features_by_layer():
             for start in layers[::step]:

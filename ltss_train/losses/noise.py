@@ -1,6 +1,8 @@
 """Random numbers that belong to an image, so that a loss does not depend on how its batch is divided."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +24,27 @@ class Noise:
     def fresh(cls, images: int, device: torch.device) -> "Noise":
         """Seeded from torch's global generator."""
         return cls(torch.randint(2**62, (images,)).tolist(), device)
+
+    def __getitem__(self, images: slice) -> "Noise":
+        """It draws from the same generators."""
+        part = copy.copy(self)
+        part.generators = self.generators[images]
+        return part
+
+    def bookmark(self) -> Callable[[], None]:
+        """A function that rewinds the generators to where they stand now."""
+        states: list[Any] = [
+            own.get_state() if isinstance(own, torch.Generator) else own.bit_generator.state for own in self.generators
+        ]
+
+        def rewind() -> None:
+            for generator, state in zip(self.generators, states):
+                if isinstance(generator, torch.Generator):
+                    generator.set_state(state)
+                else:
+                    generator.bit_generator.state = state
+
+        return rewind
 
     def uniform(self, rows: Sequence[int], *shape: int) -> Tensor:
         """(Σ rows, *shape) from U(0, 1): rows[b] of them from image b's generator."""

@@ -1,8 +1,12 @@
 """The loss of a per-pixel segmenter. B images, P pixels, C classes."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from ltss_data.labels.classes import IGNORE
 from ltss_train.losses.classes import ClassLoss
@@ -11,8 +15,11 @@ from ltss_train.losses.outputs import PixelOutput
 from ltss_train.losses.targets import Targets, Totals
 from ltss_train.ops.maps import resize, tokens_of
 
+LOGITS_AT_ONCE = 2**28  # 1 GiB
 PRESENCE_MARGIN = 0.05
 SMALLEST_AREA = 16  # in pixels; a target below it is drawn no more densely
+
+_recomputed = partial(checkpoint, use_reentrant=False, preserve_rng_state=False, determinism_check="none")
 
 
 class PixelCriterion(nn.Module):
@@ -56,25 +63,52 @@ class PixelCriterion(nn.Module):
     def pixel_terms(
         self, logits: Tensor, kept: Tensor | None, targets: Targets, totals: Totals, noise: Noise
     ) -> dict[str, Tensor]:
-        logits, labels, areas = self.at_pixels(logits.float().movedim(3, 1), targets.label_maps, noise)
-        counted = labels != IGNORE
-        labels = labels.clamp(min=0)
-        if kept is not None:
-            counted &= kept.gather(1, labels)
-        weights = self.class_loss.weights
-        losses = self.class_loss.per_pixel(logits, labels, totals, noise) * (weights[labels] * counted)
+        losses, areas, dice = self.in_pieces(logits, kept, targets.label_maps, totals, noise)
         if self.hardest_share < 1:
             hardest = max(1, int(self.hardest_share * losses.numel()))
             losses = losses.flatten().topk(hardest, sorted=False).values
         if self.hardest_share < 1 or self.balance:  # a mean over this forward pass, with its ignored pixels
-            terms = {"class": losses.mean() * len(labels) / totals.images}
+            terms = {"class": losses.mean() * len(logits) / totals.images}
         else:
+            weights = self.class_loss.weights
             total_weight = torch.from_numpy(totals.pixels).to(weights, non_blocking=True) @ weights[:-1]
             terms = {"class": (losses * areas).sum() / total_weight.clamp(min=1e-12)}
         if self.dice_weight:
-            dice = dice_losses(logits.mT.softmax(1), labels, areas * counted)
             terms["dice"] = self.dice_weight * dice.sum() / max(1, totals.targets.sum())
         return terms
+
+    def in_pieces(
+        self, logits: Tensor, kept: Tensor | None, label_maps: Tensor, totals: Totals, noise: Noise
+    ) -> tuple[Tensor, ...]:
+        """`per_image`, for a few images at a time if their enlarged logits are many. Those are then never stored."""
+        pixels = label_maps[0].numel()
+        count = max(1, LOGITS_AT_ONCE // (min(pixels, self.points or pixels) * logits.shape[3]))
+        if count >= len(logits):
+            return self.per_image(logits, kept, label_maps, totals, noise)
+
+        def piece(own_logits: Tensor, images: slice, rewind: Callable[[], None]) -> tuple[Tensor, ...]:
+            rewind()  # the backward pass works it out again, and must draw the same
+            own_kept = None if kept is None else kept[images]
+            return self.per_image(own_logits, own_kept, label_maps[images], totals, noise[images])
+
+        pieces = []
+        for index, own_logits in enumerate(logits.split(count)):
+            images = slice(index * count, (index + 1) * count)
+            pieces.append(_recomputed(piece, own_logits, images, noise[images].bookmark()))
+        return tuple(torch.cat(parts) for parts in zip(*pieces))
+
+    def per_image(
+        self, logits: Tensor, kept: Tensor | None, label_maps: Tensor, totals: Totals, noise: Noise
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The weighted class losses (B, P), the pixels (B, P) that each stands for, and the dice losses (B, C)."""
+        logits, labels, areas = self.at_pixels(logits.float().movedim(3, 1), label_maps, noise)
+        counted = labels != IGNORE
+        labels = labels.clamp(min=0)
+        if kept is not None:
+            counted &= kept.gather(1, labels)
+        losses = self.class_loss.per_pixel(logits, labels, totals, noise) * (self.class_loss.weights[labels] * counted)
+        dice = dice_losses(logits.mT.softmax(1), labels, areas * counted) if self.dice_weight else losses.new_empty(0)
+        return losses, areas if isinstance(areas, Tensor) else losses.new_full((len(losses), 1), areas), dice
 
     def at_pixels(self, logits: Tensor, label_maps: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor | float]:
         """(B, C, h, w) → the enlarged logits (B, P, C), their labels (B, P), and the pixels that each stands for."""

@@ -11,6 +11,7 @@ SGD = {"optimiser": "sgd", "backbone_lr_factor": 1, "clip_norm": 0, "points": 0}
 class DecoderSpec(QuerySpec):
     """A transformer decoder on a pyramid."""
 
+    has_many_small_layers = True
     presets: ClassVar[Presets] = {
         "small": {"width": 128, "heads": 4, "decoder_ffn": 512},
         "tiny": {"width": 64, "decoder_ffn": 128},

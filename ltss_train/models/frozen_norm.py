@@ -19,8 +19,24 @@ class FoldedNorm(nn.Module):
     def __init__(self, norm: nn.BatchNorm2d) -> None:
         super().__init__()
         self.eps = norm.eps
+        self.kept: tuple = None, None, None  # a key, the terms, and the buffers that they came from
         for name, value in norm.state_dict().items():
             self.register_buffer(name, value)
+
+    def terms(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The scale and the shift. They are worked out again only once a buffer has been moved or written to."""
+        sources = self.weight, self.bias, self.running_mean, self.running_var
+        if torch.compiler.is_compiling() or sources[0].is_inference():  # such tensors do not count their writes
+            return self._fold(dtype)
+        key = dtype, sources[0].device, [(id(source), source._version) for source in sources]
+        if key != self.kept[0]:
+            with torch.inference_mode(False):  # training may use what scoring made
+                self.kept = key, self._fold(dtype), sources
+        return self.kept[1]
+
+    def _fold(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        scale = self.weight * torch.rsqrt(self.running_var + self.eps)
+        return scale.view(-1, 1, 1, 1).to(dtype), (self.bias - self.running_mean * scale).to(dtype)
 
     def forward(self, features: Tensor) -> Tensor:
         return features
@@ -32,10 +48,8 @@ class FoldingConv(nn.Conv2d):
     norm: tuple[FoldedNorm]  # in a tuple, as its parent owns it
 
     def forward(self, features: Tensor) -> Tensor:
-        (norm,) = self.norm
-        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        bias = norm.bias - norm.running_mean * scale
-        return self._conv_forward(features, self.weight * scale.view(-1, 1, 1, 1), bias)
+        scale, shift = self.norm[0].terms(self.weight.dtype)
+        return self._conv_forward(features, self.weight * scale, shift)
 
 
 def freeze_batch_norm(network: nn.Module) -> None:

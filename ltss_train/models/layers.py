@@ -1,26 +1,61 @@
 """Parts that several models share."""
 
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+T = TypeVar("T")
 
-@lru_cache(maxsize=32)
+
+def constant(function: Callable[..., T]) -> Callable[..., T]:
+    """For tensors that depend on shapes alone. They are remembered, unless a compiler is to fuse them."""
+    remembered = lru_cache(maxsize=32)(torch.inference_mode(False)(function))  # training may use what scoring made
+
+    @wraps(function)
+    def choose(*arguments: object) -> T:
+        return function(*arguments) if torch.compiler.is_compiling() else remembered(*arguments)
+
+    return choose
+
+
+@constant
 def sine_positions(height: int, width: int, channels: int, device: torch.device) -> Tensor:
     """(H·W, channels): the code of the row, then that of the column."""
-    with torch.inference_mode(False):  # training may use what scoring cached
-        rows, columns = (2 * math.pi * torch.arange(1, n + 1, device=device) / (n + 1e-6) for n in (height, width))
-        return sine_code(torch.cartesian_prod(rows, columns), channels // 2)
+    rows, columns = (2 * math.pi * torch.arange(1, n + 1, device=device) / (n + 1e-6) for n in (height, width))
+    return sine_code(torch.cartesian_prod(rows, columns), channels // 2)
 
 
 def sine_code(angles: Tensor, channels: int) -> Tensor:
     """(..., K) → (..., K·channels), sine and cosine in turn."""
     phases = angles[..., None] / 10000 ** (torch.arange(0, channels, 2, device=angles.device) / channels)
     return torch.stack([phases.sin(), phases.cos()], dim=-1).flatten(-3)
+
+
+class LayerNorm(nn.LayerNorm):
+    """Keeps its input's type on CUDA, as on a CPU. Autocast would give fp32, and double what the next layers read."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return _in_own_type(F.layer_norm, tokens, self.normalized_shape, self)
+
+
+class GroupNorm(nn.GroupNorm):
+    """Likewise."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _in_own_type(F.group_norm, features, self.num_groups, self)
+
+
+def _in_own_type(normalise: Callable[..., Tensor], inputs: Tensor, over: object, norm: LayerNorm | GroupNorm) -> Tensor:
+    if not inputs.is_cuda:
+        return normalise(inputs, over, norm.weight, norm.bias, norm.eps)
+    with torch.autocast("cuda", enabled=False):  # the kernels still add up in fp32
+        return normalise(inputs, over, norm.weight.to(inputs.dtype), norm.bias.to(inputs.dtype), norm.eps)
 
 
 def xavier(layer: nn.Linear | nn.Conv2d, gain: float = 1, zero_bias: bool = True) -> nn.Module:
@@ -45,7 +80,7 @@ def conv_block(
     inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int | None = None, stride: int = 1
 ) -> nn.Sequential:
     """Convolution, batch norm or a norm over `groups`, and ReLU."""
-    norm = nn.GroupNorm(groups, outputs) if groups else nn.BatchNorm2d(outputs)
+    norm = GroupNorm(groups, outputs) if groups else nn.BatchNorm2d(outputs)
     return nn.Sequential(caffe_conv(inputs, outputs, kernel, False, dilation, stride), norm, nn.ReLU(inplace=True))
 
 
@@ -59,12 +94,12 @@ def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
 class FeedForward(nn.Module):
     """Post-norm: LN(x + FFN(x))."""
 
-    def __init__(self, width: int, hidden: int, dropout: float = 0) -> None:
+    def __init__(self, width: int, hidden: int, dropout: float = 0, norm: type[nn.LayerNorm] = nn.LayerNorm) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         self.expand = xavier(nn.Linear(width, hidden), zero_bias=False)
         self.reduce = xavier(nn.Linear(hidden, width), zero_bias=False)
-        self.norm = nn.LayerNorm(width)
+        self.norm = norm(width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         hidden = self.dropout(self.expand(tokens.flatten(0, 1)).relu_())

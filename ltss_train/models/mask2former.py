@@ -82,14 +82,13 @@ class Mask2Former(nn.Module):
 
         queries = queries.expand(len(images), -1, -1)
         states = [self.norm(queries)]
-        embeddings = [self.mask_head(states[-1])]
         for index, layer in enumerate(self.layers):
             level = index % LEVELS
-            allowed = embeddings[-1].detach() @ shrunk[level] >= 0  # (B, Q, h·w)
+            allowed = self.mask_head(states[-1]).detach() @ shrunk[level] >= 0  # (B, Q, h·w)
             if piloted:
                 allowed[:, : piloted[level].shape[1]] = piloted[level]
             allowed |= ~allowed.any(2, keepdim=True)
             queries = layer(queries, positions, keys[level], values[level], allowed, sees, groups)
             states.append(self.norm(queries))
-            embeddings.append(self.mask_head(states[-1]))
-        return QueryOutput(self.class_head(torch.stack(states)), torch.stack(embeddings), features)
+        stacked = torch.stack(states)  # one pass through the heads has a tenth of the operators to differentiate
+        return QueryOutput(self.class_head(stacked), self.mask_head(stacked), features)

@@ -113,7 +113,8 @@ class MaskDino(nn.Module):
         supervised = [boxes]
         reference = boxes
         for layer in self.layers:
-            codes = sine_code(2 * math.pi * reference[..., [1, 0, 2, 3]], queries.shape[2] // 2)
+            centres, sizes = reference.chunk(2, dim=2)
+            codes = sine_code(2 * math.pi * torch.cat([centres.flip(2), sizes], dim=2), queries.shape[2] // 2)
             queries = layer(queries, self.position_head(codes), reference, memory, shapes, sees)
             states.append(self.norm(queries))
             # The loss reaches the previous layer's box through `boxes`, and no further: `reference` is detached.

@@ -1,13 +1,21 @@
 """Mask2Former's pixel decoder: a deformable encoder over three levels, and one FPN step to stride 4."""
 
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
 from ltss_train.models.families import DeformableSpec
-from ltss_train.models.layers import FeedForward, caffe_conv, conv_block, sine_positions, xavier
+from ltss_train.models.layers import (
+    FeedForward,
+    GroupNorm,
+    LayerNorm,
+    caffe_conv,
+    constant,
+    conv_block,
+    sine_positions,
+    xavier,
+)
 from ltss_train.ops.deformable import Shapes, deformable_attention
 from ltss_train.ops.maps import map_of, resize, tokens_of
 
@@ -23,7 +31,7 @@ class DeformableAttention(nn.Module):
         self.offsets = nn.Linear(width, heads * LEVELS * POINTS * 2)
         self.weights = nn.Linear(width, heads * LEVELS * POINTS)
         self.value, self.output = xavier(nn.Linear(width, width)), xavier(nn.Linear(width, width))
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         # Each head starts by looking along its own direction, 1 to 4 pixels away.
         angles = torch.arange(heads) * (2 * math.pi / heads)
         directions = torch.stack([angles.cos(), angles.sin()], dim=1)
@@ -41,18 +49,24 @@ class DeformableAttention(nn.Module):
         queries = tokens + positions
         layout = (self.heads, LEVELS, POINTS)
         locations = torch.addcmul(centres, self.offsets(queries), units).unflatten(2, (*layout, 2))
-        # The softmax runs down a middle axis, as a last axis of 12 is too short to vectorise.
-        logits = self.weights(queries).flatten(0, 1).T.contiguous().unflatten(0, (self.heads, -1))
-        weights = logits.softmax(1, dtype=torch.float32).flatten(0, 1).T.contiguous().view(*queries.shape[:2], *layout)
+        weights = _softmax_by_head(self.weights(queries), self.heads).view(*queries.shape[:2], *layout)
         values = self.value(memory).unflatten(2, (self.heads, -1))
         return self.norm(tokens + self.output(deformable_attention(values, shapes, locations, weights)))
+
+
+def _softmax_by_head(logits: Tensor, heads: int) -> Tensor:
+    if not logits.is_cpu:
+        return logits.unflatten(2, (heads, -1)).float().softmax(3)
+    # A last axis of 12 is too short for a CPU to vectorise.
+    turned = logits.flatten(0, 1).T.contiguous().unflatten(0, (heads, -1))
+    return turned.softmax(1, dtype=torch.float32).flatten(0, 1).T.contiguous()
 
 
 class EncoderLayer(nn.Module):
     def __init__(self, settings: DeformableSpec) -> None:
         super().__init__()
         self.attention = DeformableAttention(settings.width, settings.heads)
-        self.feed_forward = FeedForward(settings.width, settings.encoder_ffn)
+        self.feed_forward = FeedForward(settings.width, settings.encoder_ffn, norm=LayerNorm)
 
     def forward(self, tokens: Tensor, positions: Tensor, shapes: Shapes, centres: Tensor, units: Tensor) -> Tensor:
         return self.feed_forward(self.attention(tokens, positions, tokens, shapes, centres, units))
@@ -64,11 +78,11 @@ class PixelDecoder(nn.Module):
         width = settings.width
         self.heads = settings.heads
         self.projections = nn.ModuleList(
-            nn.Sequential(xavier(nn.Conv2d(inputs, width, 1)), nn.GroupNorm(32, width)) for inputs in channels[:0:-1]
+            nn.Sequential(xavier(nn.Conv2d(inputs, width, 1)), GroupNorm(32, width)) for inputs in channels[:0:-1]
         )
         self.level_vectors = nn.Parameter(torch.randn(LEVELS, width))
         self.layers = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
-        self.lateral = nn.Sequential(caffe_conv(channels[0], width, 1, bias=False), nn.GroupNorm(32, width))
+        self.lateral = nn.Sequential(caffe_conv(channels[0], width, 1, bias=False), GroupNorm(32, width))
         self.smooth = conv_block(width, width, 3, groups=32)
         self.mask_projection = caffe_conv(width, width, 1)
 
@@ -88,14 +102,12 @@ class PixelDecoder(nn.Module):
         return self.mask_projection(self.smooth(finest)), maps
 
 
-@lru_cache(maxsize=8)
+@constant
 def _sampling_frame(shapes: Shapes, heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each token's own centre, and one pixel of the sampled level, as x and y for every sample."""
-    with torch.inference_mode(False):  # training may use what scoring cached
-        grids = []
-        for height, width in shapes:
-            rows = (torch.arange(height) + 0.5) / height
-            columns = (torch.arange(width) + 0.5) / width
-            grids.append(torch.cartesian_prod(rows, columns).flip(1))
-        units = (1 / torch.tensor(shapes)).flip(1).repeat(heads, POINTS).flatten()
-        return torch.cat(grids).repeat(1, heads * LEVELS * POINTS).to(device), units.to(device)
+    grids = []
+    for shape in shapes:
+        rows, columns = ((torch.arange(side, device=device) + 0.5) / side for side in shape)
+        grids.append(torch.cartesian_prod(rows, columns).flip(1))
+    units = torch.stack([2 * grid[0] for grid in grids])  # the first centre lies half a pixel in
+    return torch.cat(grids).repeat(1, heads * LEVELS * POINTS), units.repeat(heads, POINTS).flatten()

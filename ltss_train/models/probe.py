@@ -15,7 +15,8 @@ from ltss_train.models.heads import pixel_head
 from ltss_train.models.spec import PixelSpec, Presets
 from ltss_train.models.vit import ALL_BLOCKS, DINO_BASE, DINO_SMALL, PATCH, VitTaps
 from ltss_train.ops.maps import map_of, resize, tokens_of, unfold_cells
-from ltss_train.processes import is_gpu, uses_bf16
+from ltss_train.precision import narrow_type
+from ltss_train.processes import is_gpu
 from ltss_train.settings import NonNegative, Share, Whole, Width, architecture
 
 PASSES = 10  # over the images and their mirror images, under `best`
@@ -61,7 +62,7 @@ class ProbeSpec(PixelSpec):
         if self.preset != "best" or not self.cache_gib or counts.sizes is None:
             return {}
         budget = self.cache_gib * 2**30
-        if not uses_bf16(torch.device("cpu"), self.precision):  # a token then takes over twice as long to make
+        if not narrow_type(torch.device("cpu"), self.precision):  # a token then takes over twice as long to make
             budget /= 2
         # A file of weights fits one backbone only.
         rungs = [rung for rung in LADDER if "backbone" not in rung or "backbone_weights" not in chosen]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ltss_data.labels.classes import ClassTable
@@ -20,6 +21,8 @@ from ltss_train.settings import Count, NonNegative, PositiveShare, Settings, Sha
 
 Presets = dict[str, dict[str, Any]]  # by preset: what a model changes in the shared one, and in its base classes'
 
+STEPS_THAT_REPAY_COMPILING = 5000
+
 
 class ModelSpec(Settings):
     """Derive from `QuerySpec` or `PixelSpec`."""
@@ -29,6 +32,7 @@ class ModelSpec(Settings):
     needs_vit: ClassVar[bool] = False
     has_linear_classifier: ClassVar[bool] = True  # as `class_head`, which second stages rebalance
     exports_to_transformers: ClassVar[bool] = False
+    has_many_small_layers: ClassVar[bool] = False  # so a GPU would wait while their weights are cast one by one
     # For a ViT under the CPU's presets, whose learning rate is a ResNet's and would undo it
     on_small_vit: ClassVar[dict[str, Any]] = {"frozen_blocks": 8, "backbone_lr_factor": 0.1, "layer_decay": 0.85}
 
@@ -54,6 +58,11 @@ class ModelSpec(Settings):
     def cautions(self, has_pastes: bool) -> list[str]:
         """What to warn of before training."""
         return []
+
+    def compiles(self, device: torch.device, steps_left: int) -> bool:
+        if self.compile is None:
+            return device.type == "cuda" and steps_left >= STEPS_THAT_REPAY_COMPILING
+        return self.compile
 
     def weight_decay_of(self, parameter: str) -> float:
         return self.weight_decay

@@ -14,36 +14,34 @@ BORDER = 2  # of zeros around each level: a sample that is clamped into it has n
 BLOCK = 32  # queries whose samples are located in one vectorised loop
 
 
-class FusedOnCpu(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor, shapes: Any, locations: Tensor, weights: Tensor) -> Tensor:
-        batch, _, heads, depth = values.shape
-        areas = [(height + 2 * BORDER) * (width + 2 * BORDER) for height, width in shapes]
-        bordered = weights.new_zeros(batch, heads, sum(areas), depth)  # head by head, so that each fits the cache
-        for inner, level in _levels(bordered, values, shapes):
-            inner.copy_(level)
-        # For each sample of a block: its level's height, width and first cell.
-        frames = np.column_stack([shapes, np.cumsum([0, *areas[:-1]])]).repeat(weights.shape[4], axis=0)
-        context.constants = np.tile(frames.T, BLOCK).astype(np.int32, order="C"), (0,) * depth
-        context.shapes = shapes
-        context.values_shape = values.shape
-        context.values_dtype = values.dtype
-        context.save_for_backward(bordered, locations, weights)
-        out = weights.new_empty(*weights.shape[:3], depth)
-        _forward(*arrays(bordered, locations.flatten(3), weights.flatten(3), out), *context.constants)
-        return out.flatten(2)
+def forward(values: Tensor, shapes: Any, locations: Tensor, weights: Tensor) -> Tensor:
+    bordered, constants = _bordered(values, shapes, weights)
+    out = weights.new_empty(*weights.shape[:3], values.shape[3])
+    _forward(*arrays(bordered, locations.flatten(3), weights.flatten(3), out), *constants)
+    return out.to(values.dtype)
 
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
-        bordered, locations, weights = context.saved_tensors
-        to_bordered = torch.zeros_like(bordered)
-        to_values = torch.empty(context.values_shape, dtype=context.values_dtype)
-        to_locations, to_weights = locations.new_empty(locations.shape), weights.new_empty(weights.shape)
-        samples = (tensor.flatten(3) for tensor in (locations, weights, to_locations, to_weights))
-        _backward(*arrays(bordered, to_bordered, upstream, *samples), *context.constants)
-        for inner, level in _levels(to_bordered, to_values, context.shapes):
-            level.copy_(inner)
-        return to_values, None, to_locations, to_weights
+
+def backward(values: Tensor, shapes: Any, locations: Tensor, weights: Tensor, upstream: Tensor) -> tuple[Tensor, ...]:
+    bordered, constants = _bordered(values, shapes, weights)
+    to_bordered = torch.zeros_like(bordered)
+    to_values, to_locations, to_weights = (tensor.new_empty(tensor.shape) for tensor in (values, locations, weights))
+    samples = (tensor.flatten(3) for tensor in (locations, weights, to_locations, to_weights))
+    _backward(*arrays(bordered, to_bordered, upstream.float(), *samples), *constants)
+    for inner, level in _levels(to_bordered, to_values, shapes):
+        level.copy_(inner)
+    return to_values, to_locations, to_weights
+
+
+def _bordered(values: Tensor, shapes: Any, weights: Tensor) -> tuple[Tensor, tuple]:
+    """The values as the kernels read them, and the kernels' constants."""
+    batch, _, heads, depth = values.shape
+    areas = [(height + 2 * BORDER) * (width + 2 * BORDER) for height, width in shapes]
+    bordered = weights.new_zeros(batch, heads, sum(areas), depth)  # head by head, so that each fits the cache
+    for inner, level in _levels(bordered, values, shapes):
+        inner.copy_(level)
+    # For each sample of a block: its level's height, width and first cell.
+    frames = np.column_stack([shapes, np.cumsum([0, *areas[:-1]])]).repeat(weights.shape[4], axis=0)
+    return bordered, (np.tile(frames.T, BLOCK).astype(np.int32, order="C"), (0,) * depth)
 
 
 def _levels(bordered: Tensor, values: Tensor, shapes: Any) -> list[tuple[Tensor, Tensor]]:

@@ -1,7 +1,6 @@
 """Deformable attention in one Triton kernel: no sample is ever stored. Shapes are those of `deformable.py`."""
 
 from functools import lru_cache
-from typing import Any
 
 import torch
 import triton
@@ -9,9 +8,10 @@ import triton.language as tl
 from torch import Tensor
 
 QUERIES_PER_PROGRAM = 32
+WARPS = 4
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tokens", "queries"])
 def kernel(  # type: ignore[no-untyped-def]
     values,
     shapes,
@@ -75,9 +75,9 @@ def kernel(  # type: ignore[no-untyped-def]
         tl.store(output, total, active)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _on_device(shapes: tuple, device: torch.device) -> Tensor:
-    return torch.tensor(shapes, dtype=torch.int32, device=device)
+    return torch.tensor(shapes, dtype=torch.int32).to(device, non_blocking=True)
 
 
 def _launch(
@@ -85,26 +85,22 @@ def _launch(
 ) -> None:
     batch, queries, heads, levels, points = weights.shape
     _, tokens, _, depth = values.shape
+    read = values.contiguous(), _on_device(shapes, values.device), locations.contiguous(), weights.contiguous()
     written = gradients or (weights,) * 3  # going forward, stand-ins that the kernel never touches
-    tensors = values, _on_device(shapes, values.device), locations, weights, outputs, *written
     sizes = tokens, queries, heads, depth, levels, points, triton.next_power_of_2(depth), QUERIES_PER_PROGRAM
-    kernel[triton.cdiv(queries, QUERIES_PER_PROGRAM), batch * heads](*tensors, *sizes, bool(gradients))
+    programs = triton.cdiv(queries, QUERIES_PER_PROGRAM), batch * heads
+    with torch.cuda.device_of(values):  # Triton launches on the current card
+        kernel[programs](*read, outputs, *written, *sizes, bool(gradients), num_warps=WARPS)
 
 
-class FusedInTriton(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor, shapes: tuple, locations: Tensor, weights: Tensor) -> Tensor:
-        values, locations, weights = values.contiguous(), locations.contiguous(), weights.contiguous()
-        context.save_for_backward(values, locations, weights)
-        context.shapes = shapes
-        outputs = values.new_empty(*weights.shape[:3], values.shape[3])
-        _launch(values, shapes, locations, weights, outputs)
-        return outputs.flatten(2)
+def forward(values: Tensor, shapes: tuple, locations: Tensor, weights: Tensor) -> Tensor:
+    outputs = values.new_empty(*weights.shape[:3], values.shape[3])
+    _launch(values, shapes, locations, weights, outputs)
+    return outputs
 
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
-        values, locations, weights = context.saved_tensors
-        to_values = torch.zeros_like(values, dtype=torch.float32)
-        to_locations, to_weights = torch.empty_like(locations), torch.empty_like(weights)
-        _launch(values, context.shapes, locations, weights, upstream.contiguous(), to_values, to_locations, to_weights)
-        return to_values.to(values.dtype), None, to_locations, to_weights
+
+def backward(values: Tensor, shapes: tuple, locations: Tensor, weights: Tensor, upstream: Tensor) -> tuple[Tensor, ...]:
+    to_values = weights.new_zeros(values.shape)
+    to_locations, to_weights = locations.new_empty(locations.shape), weights.new_empty(weights.shape)
+    _launch(values, shapes, locations, weights, upstream.contiguous(), to_values, to_locations, to_weights)
+    return to_values.to(values.dtype), to_locations, to_weights

@@ -21,6 +21,7 @@ from ltss_data.masks.pictures import PictureFile, Scaling, as_picture, require_r
 from ltss_data.runs.run import Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.support.errors import InputError
+from ltss_data.support.parallel import read_ahead
 from ltss_data.support.progress import log, track
 from ltss_train.data.augment import input_shape
 from ltss_train.data.tiles import spans
@@ -28,12 +29,14 @@ from ltss_train.models.networks import PADDING_MULTIPLE
 from ltss_train.models.scores import ClassScores
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import load_model, settings_of
+from ltss_train.precision import autocast
 from ltss_train.prediction.views import Canvas, Size, Span, Tile, View, label_map, probability_map
-from ltss_train.processes import Processes, autocast, pick_device
+from ltss_train.processes import Processes, pick_device
 
 PictureLike = Image.Image | np.ndarray | str | Path
 Reading = Callable[[list[Canvas], Size], np.ndarray]  # what to make of a picture's forward passes
 
+BATCHED_PIXELS = 2**24
 FAR_LARGER = 4  # times the largest training image's side
 
 
@@ -127,17 +130,28 @@ class Predictor:
     def confusions(self, split: Split, processes: Processes, shifts: Sequence[np.ndarray | None]) -> list[Confusion]:
         """Of the whole split at the masks' own size, in every process. No image is scored twice."""
         partial_counts, ids = [Confusion(len(self.classes)) for _ in shifts], processes.share(split.ids)
+        readings: list[Reading] = [partial(self._labels, shift=shift) for shift in shifts]
+        batches = [[image_id] for image_id in ids] if self.device.type == "cpu" else self._alike(split, ids)
         with track("Scoring", len(ids)) as advance:
-            for image_id in ids:
-                picture, truth = split.sample(image_id)
-                for confusion, labels in zip(partial_counts, self.label_maps(picture, shifts)):
-                    confusion.update(labels, truth, image_id)
-                advance()
+            for batch, samples in zip(batches, read_ahead(lambda batch: list(map(split.sample, batch)), batches)):
+                pictures, truths = zip(*samples)
+                for image_id, truth, maps in zip(batch, truths, self._predict(list(pictures), readings)):
+                    for confusion, labels in zip(partial_counts, maps):
+                        confusion.update(labels, truth, image_id)
+                advance(len(batch))
         merged, *others = processes.gather(partial_counts)
         for confusions in others:
             for total, part in zip(merged, confusions):
                 total.merge(part)
         return merged
+
+    def _alike(self, split: Split, ids: list[str]) -> list[Sequence[str]]:
+        """Batches of pictures of like shape, as only equal ones share a forward pass. Huge ones go one by one."""
+        sizes = split.counts.sizes
+        if sizes is None or sizes.prod(1).max() > BATCHED_PIXELS:
+            return [[image_id] for image_id in ids]
+        aspects = dict(zip(split.counts.ids, sizes[:, 0] / sizes[:, 1]))
+        return list(self._batches(sorted(ids, key=aspects.__getitem__)))
 
     def _each(self, pictures: PictureLike | list[PictureLike], reading: Reading) -> np.ndarray | list[np.ndarray]:
         if isinstance(pictures, np.ndarray) and pictures.ndim == 4:
@@ -164,7 +178,10 @@ class Predictor:
         return label_map(canvases, size, self._vector(shift)).cpu().numpy().astype(self.classes.dtype)
 
     def _vector(self, shift: np.ndarray | None) -> Tensor:
-        return torch.as_tensor(np.zeros(len(self.classes)) if shift is None else shift).float().to(self.device)
+        return self._upload(np.zeros(len(self.classes), np.float32) if shift is None else np.array(shift, np.float32))
+
+    def _upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
 
     def _batches(self, items: Sequence) -> Iterator[Sequence]:
         return (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
@@ -220,11 +237,11 @@ class Predictor:
 
     def _canvases(self, pixels: np.ndarray, mirrored: bool) -> list[Canvas]:
         """Of (B, H, W, 3) images."""
-        images, size = torch.from_numpy(pixels).to(self.device), (pixels.shape[1], pixels.shape[2])
+        images, size = self._upload(pixels), (pixels.shape[1], pixels.shape[2])
         images = (images.flip(2) if mirrored else images).permute(0, 3, 1, 2)
         rows, columns = map(self._windows, size, self.settings.crop)
         by_window = [self._views(images, window) for window in product(rows, columns)]
-        partners = torch.from_numpy(self.classes.flipped_ids()[:-1]).long().to(self.device) if mirrored else None
+        partners = self._upload(self.classes.flipped_ids()[:-1].astype(np.int64)) if mirrored else None
         return [Canvas(size, list(views), partners) for views in zip(*by_window)]
 
     def _windows(self, length: int, window: int) -> list[Span]:

@@ -14,14 +14,15 @@ Span = tuple[int, int]  # start and stop
 Tile = tuple[Span, Span]  # rows and columns
 Size = tuple[int, int]
 
-TILE_SIDE = {"cpu": 48, "cuda": 128}  # in the pixels that the model saw
+CPU_TILE, GPU_TILE = 48, 256  # sides, in the pixels that the model saw
 
 
 @lru_cache(maxsize=4096)
 def _axis_weights(source: int, target: int, span: Span, device: torch.device) -> tuple[Span, Tensor]:
     positions = ((torch.arange(*span, dtype=torch.float64) + 0.5) * (source / target) - 0.5).clamp(0, source - 1)
     needed = int(positions[0].floor()), int(positions[-1].ceil()) + 1
-    return needed, (1 - (positions[:, None] - torch.arange(*needed)).abs()).clamp(min=0).float().to(device)
+    weights = (1 - (positions[:, None] - torch.arange(*needed)).abs()).clamp(min=0)
+    return needed, weights.float().to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,10 @@ class QueryScores(NamedTuple):
     masks: Tensor  # (rows, columns, K)
     mixing: Tensor  # (K, C) each mask's class probabilities
 
-    def of(self, classes: Tensor | slice) -> Tensor:
-        return self.masks @ self.mixing[:, classes]
+    def of(self, classes: Tensor | slice, resize: Resizing) -> Tensor:
+        mixing = self.mixing[:, classes]
+        masks_are_fewer = len(mixing) < mixing.shape[1]  # both steps are linear, so either may come first
+        return resize(self.masks) @ mixing if masks_are_fewer else resize(self.masks @ mixing)
 
     @staticmethod
     def possible_winners(parts: list["QueryScores"]) -> Tensor:
@@ -91,8 +94,8 @@ class QueryScores(NamedTuple):
 class PixelScores(NamedTuple):
     logits: Tensor  # (rows, columns, C)
 
-    def of(self, classes: Tensor | slice) -> Tensor:
-        return self.logits[..., classes]
+    def of(self, classes: Tensor | slice, resize: Resizing) -> Tensor:
+        return resize(self.logits[..., classes])
 
     @staticmethod
     def possible_winners(parts: list["PixelScores"]) -> Tensor:
@@ -160,13 +163,13 @@ class TileScores(NamedTuple):
     resizings: list[Resizing]
 
     def total(self, classes: Tensor | slice) -> Tensor:
-        return _added(resize(part.of(classes)) for part, resize in zip(self.parts, self.resizings))
+        return _added(part.of(classes, resize) for part, resize in zip(self.parts, self.resizings))
 
 
 def _tile_scores(canvases: list[Canvas], size: Size, shift: Tensor) -> Iterator[TileScores]:
     scorers = [canvas.scorer(shift) for canvas in canvases]
-    enlargement = min(3.0, *(size[0] / canvas.size[0] for canvas in canvases))
-    side = max(4, int(TILE_SIDE[shift.device.type] * enlargement))
+    enlargement = min(size[0] / canvas.size[0] for canvas in canvases)
+    side = max(4, int(CPU_TILE * min(3, enlargement) if shift.is_cpu else GPU_TILE * min(1, enlargement)))
     rows, columns = ([(at, min(at + side, length)) for at in range(0, length, side)] for length in size)
     for tile in product(rows, columns):
         resizings = [Resizing.of(canvas.size, size, tile, shift.device) for canvas in canvases]
@@ -177,11 +180,17 @@ def label_map(canvases: list[Canvas], size: Size, shift: Tensor) -> Tensor:
     """(H, W): the argmax of the canvases' scores, each resized to `size`, added up. Per-pixel scores are logits."""
     labels = torch.empty(size, dtype=torch.int32, device=shift.device)
     for scores in _tile_scores(canvases, size, shift):
-        candidates = scores.parts[0].possible_winners(scores.parts)
-        if len(candidates) > 1:
-            candidates = candidates[_argmax(scores.total(candidates))]
-        labels[_slices(scores.tile)] = candidates
+        labels[_slices(scores.tile)] = _winners(scores)
     return labels
+
+
+def _winners(scores: TileScores) -> Tensor:
+    if not scores.parts[0][0].is_cpu:  # a GPU scores every class sooner than the host could learn which to leave out
+        return scores.total(slice(None)).argmax(2)
+    candidates = scores.parts[0].possible_winners(scores.parts)
+    if len(candidates) == 1:
+        return candidates
+    return candidates[torch.from_numpy(scores.total(candidates).numpy().argmax(2))]  # torch's is not vectorised
 
 
 def probability_map(canvases: list[Canvas], size: Size, shift: Tensor) -> Tensor:
@@ -194,11 +203,6 @@ def probability_map(canvases: list[Canvas], size: Size, shift: Tensor) -> Tensor
 
 def _added(tensors: Iterable[Tensor]) -> Tensor:
     return reduce(torch.add, tensors)
-
-
-def _argmax(scores: Tensor) -> Tensor:
-    """Over the last axis. NumPy's is vectorised, and torch's on the CPU is not."""
-    return torch.from_numpy(scores.numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
 
 
 def _slices(tile: Tile) -> tuple[slice, slice]:

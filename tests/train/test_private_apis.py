@@ -58,7 +58,7 @@ def test_conv_forward_is_the_convolution_with_other_weights(padding_mode):
 
 
 def test_torch_says_whether_the_cpu_has_bf16():
-    """`has_bf16` asks these two."""
+    """`narrow_type` asks these two."""
     assert {type(torch.cpu._is_avx512_bf16_supported()), type(torch.cpu._is_amx_tile_supported())} == {bool}
 
 

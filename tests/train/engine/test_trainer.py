@@ -120,6 +120,43 @@ def test_two_processes_and_accumulation_give_one_processs_gradients(scenes, monk
         assert (one - two).norm() < 1e-5 * one.norm()
 
 
+SHORT_OF_MEMORY = """
+import os, sys
+from ltss_train import train
+from ltss_train.models.mask2former import Mask2Former
+
+def limited(self, images, forward=Mask2Former.forward):
+    if len(images) > 1 and os.environ["RANK"] == "1":
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+    return forward(self, images)
+
+Mask2Former.forward = limited
+for out, micro_batch in (("found", None), ("told", 1)):
+    train(sys.argv[1], out=out, micro_batch=micro_batch, steps=2, preset="tiny", device="cpu", precision="fp32")
+"""
+
+
+def test_two_processes_find_the_micro_batch_that_fits_both(scenes):
+    torchrun(write("short.py", SHORT_OF_MEMORY), scenes)
+    assert_same_weights("found", "told")
+
+
+def test_torchrun_may_not_put_all_on_one_gpu(scenes, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert "CUDA_VISIBLE_DEVICES" in refusal("train", scenes, "--device", "cuda:0")
+
+
+def test_workers_do_without_shared_memory(scenes, monkeypatch, caplog):
+    plenty = train(scenes, steps=2, workers=1, **SHRUNK)
+    usage = shutil.disk_usage
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path: usage(path)._replace(free=0 if path == "/dev/shm" else 2**40)
+    )
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", lambda self: os._exit(135))  # as a bus error ends one
+    assert_same_weights(plenty, train(scenes, steps=2, workers=1, **SHRUNK))
+    assert "--shm-size=1g" in caplog.text
+
+
 def test_two_processes_train_and_score(scenes):
     shutil.copytree(scenes, "data")
     Path("data/annotations/val/val_0000.png").unlink()  # seven do not divide by two

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from ltss_train.losses.noise import Noise
 from ltss_train.losses.outputs import PixelOutput
 from ltss_train.losses.pixels import PixelCriterion
 from ltss_train.losses.targets import Targets
+from ltss_train.methods.eql import EqualisationLoss
 from ltss_train.methods.seesaw import SeesawLoss
 from networks import CLASSES, CPU, batch
 
@@ -64,3 +66,16 @@ def test_balanced_points_favour_small_targets_and_still_measure_areas():
         assert own(PixelOutput(logits), Targets.of(labels))["dice"] == pytest.approx(2 * dice.mean().item(), rel=0.02)
     nothing = Targets.of(torch.full_like(labels, -1))
     assert [term.item() for term in criterion(PixelOutput(logits), nothing).values()] == [0, 0]
+
+
+@pytest.mark.parametrize("options", [{}, {"hardest_share": 0.2}, {"points": 500, "balance": 0.4, "dice_weight": 1}])
+def test_a_loss_in_pieces_has_the_gradient_of_the_whole(options, monkeypatch):
+    """EQL and drawn points use random numbers, which the backward pass must meet again."""
+    _, targets, _, _ = batch()
+    criterion = PixelCriterion(EqualisationLoss(np.arange(1, CLASSES + 1), 0.5), **options)
+    logits, results = torch.randn(2, 2, 24, 40, CLASSES, requires_grad=True), []
+    for limit in (2**28, 1):
+        monkeypatch.setattr("ltss_train.losses.pixels.LOGITS_AT_ONCE", limit)
+        terms = criterion(PixelOutput(*logits), targets, noise=Noise([1, 2], CPU))
+        results.append((terms, torch.autograd.grad(sum(terms.values()), logits)))
+    torch.testing.assert_close(*results, atol=1e-9, rtol=1e-4)

@@ -1,5 +1,6 @@
 """Unusual backbones, and what --init must keep of any."""
 
+import copy
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from helpers import TINY, TINY_FLAGS, build_model, first_batch, numbered, refusa
 from ltss_data.support.errors import InputError
 from ltss_train import plan, train
 from ltss_train.interop.checkpoint import export_transformers, write_transformers
+from ltss_train.models.frozen_norm import freeze_batch_norm
 from ltss_train.models.weights import empty_model, load_model, settings_of
 from networks import CLASSES, SMALL, batch, published
 
@@ -95,3 +97,18 @@ def test_backbone_weights_are_never_silently_random(scenes, workspace):
     assert "does not fit" in refusal(
         "train", "--backbone", "resnet18", "--backbone-weights", "weights.safetensors", scenes, *TINY_FLAGS
     )
+
+
+def test_a_frozen_norm_follows_its_statistics_however_they_change():
+    """`--init` writes them in place."""
+    plain = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1, bias=False), torch.nn.BatchNorm2d(4)).eval()
+    frozen, maps = copy.deepcopy(plain), torch.randn(1, 3, 2, 2)
+    freeze_batch_norm(frozen)
+    with torch.inference_mode():
+        torch.testing.assert_close(frozen(maps), plain(maps))
+    frozen(maps).sum().backward()
+    for name in ("weight", "bias", "running_mean", "running_var"):
+        for network in (plain, frozen):
+            network.state_dict()[f"1.{name}"].add_(0.5)
+        torch.testing.assert_close(frozen(maps), plain(maps))
+    torch.testing.assert_close(frozen.double()(maps.double()), plain.double()(maps.double()))

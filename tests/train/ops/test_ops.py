@@ -41,3 +41,15 @@ def test_fused_point_sampling_equals_the_plain_one(seed, leave_out):
     torch.testing.assert_close(fused.sort(1).values, plain.sort(1).values)
     torch.testing.assert_close(*(sample_truth(labels, images, torch.arange(3), plain, own) for own in (True, False)))
     assert choose_points(masks * torch.nan, draws, 40, None, images).isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_operator_keeps_the_contract_that_a_compiler_relies_on(dtype):
+    values, locations, weights = (
+        torch.randn(2, 3, 10, 16).to(dtype),
+        torch.rand(2, 5, 3, 2, 4, 2),
+        torch.rand(2, 5, 3, 2, 4),
+    )
+    values, locations, weights = (own.requires_grad_() for own in (values.transpose(1, 2), locations, weights))
+    results = torch.library.opcheck(torch.ops.ltss.deformable_attention, (values, [2, 2, 2, 3], locations, weights))
+    assert set(results.values()) == {"SUCCESS"}

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="this build of t
 
 def test_it_equals_the_plain_version_in_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", "import triton_check; triton_check.check_against_plain('cpu', 37)"]
+    command = [sys.executable, "-c", "from ltss_train.ops.kernel_check import *; compare_with_plain('cpu', 37)"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

@@ -45,7 +45,8 @@ def test_best_shrinks_until_its_tokens_fit_the_cache(megabytes, given, expected)
     ],
 )
 def test_best_takes_its_flips_and_length_from_the_cpu_and_the_data(monkeypatch, has_bf16, given, expected):
-    monkeypatch.setattr("ltss_train.processes.has_bf16", lambda device: has_bf16)
+    for check in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.setattr(f"torch.cpu.{check}", lambda: has_bf16)
     for index in range(400):
         photo(f"data/images/train/{index}.png", labels := np.eye(12, 8))
         save(f"data/annotations/train/{index}.png", labels)

@@ -1,0 +1,40 @@
+"""The number types that a network runs in."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import torch
+
+_NARROW = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": None}
+
+
+def narrow_type(device: torch.device, precision: str) -> torch.dtype | None:
+    """None is fp32 throughout. "auto" is the best that the hardware computes fast."""
+    if precision != "auto":
+        return _NARROW[precision]
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else None
+    if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
+        return torch.bfloat16
+    return None
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager:
+    dtype = narrow_type(device, precision)
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+@contextmanager
+def tuned_for_training() -> Iterator[None]:
+    """On CUDA: TF32 in matrix products, and cuDNN's search for the fastest convolutions, which pays as crops repeat."""
+    products, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    precision, searched = products.fp32_precision, cudnn.benchmark
+    products.allow_tf32 = cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        # torch has an old and a new switch, and refuses to read the old one unless they agree.
+        products.allow_tf32 = precision == "tf32"
+        products.fp32_precision = precision
+        cudnn.benchmark = searched
