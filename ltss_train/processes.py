@@ -32,6 +32,11 @@ def pick_device(name: str = "auto") -> torch.device:
     return device
 
 
+def upload(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without waiting for the device's queue, on CUDA: there the source is safe even if it is freed at once."""
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
+
+
 def is_gpu(name: str) -> bool:
     """Also where there is none, so that a dry run can describe another machine's run."""
     return name.startswith("cuda") or (name == "auto" and torch.cuda.is_available())

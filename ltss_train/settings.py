@@ -78,6 +78,9 @@ class ImageSettings(Section):
 
 class ClassifierSettings(Section):
     head: Literal["linear", "objectness", "cosine", "scaled"] = "linear"
+    name_model: str = (
+        ""  # a SigLIP 2 that reads the class names, as a hub's name or a folder. `--method names` sets it.
+    )
     no_object_weight: NonNegative = 0.1
     points: Whole = 12_544  # at which masks or pixels are scored; 0 is every pixel
 

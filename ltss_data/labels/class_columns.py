@@ -8,13 +8,14 @@ import numpy as np
 from ltss_data.labels.class_rows import Row, parse_row, without_totals
 from ltss_data.labels.classes import parse_colour, parse_number
 from ltss_data.support.table import Column, Schema, Table
-from ltss_data.support.text import plain_number
+from ltss_data.support.text import heading, plain_number
 from ltss_data.support.totals import is_total, summary_rows
 
 NAME_HEADINGS = (
     *("names?", "classnames?", "labelnames?", "categorynames?"),
     *("class(es)?", "labels?", "categor(y|ies)", "classlabels?"),
 )
+_DESCRIPTION_HEADINGS = ("description", "descriptions")
 _CHANNELS = ("red", "green", "blue")
 _STORED = "(raw|mask|pixel|gr[ae]y(scale)?|png|raster|palette)"
 _NUMBER = "(id|idx|index|code|number|num|no|nr|value|val)"
@@ -47,7 +48,7 @@ SCHEMA = Schema(
         "count": (".*counts?|(n|num)?(images|pixels|instances|samples)|n|freq(uency)?",),
         "property": (".*weight|isthing|hasinstances",),
         "alpha": ("a|alpha",),
-        "note": ("description|title|meaning", "notes?|comments?|supercategory"),
+        "note": ("descriptions?|title|meaning", "notes?|comments?|supercategory"),
     },
     _suffices,
     open_ended="name",
@@ -66,12 +67,16 @@ def rows_of_columns(table: Table) -> list[Row]:
     elif not train_ids:
         _require_row_order(table, names, colours)
 
+    notes = (column for column in table.having("note") if column is not names and not column.is_numeric)
+    descriptions = next((column for column in notes if heading(column.title) in _DESCRIPTION_HEADINGS), None)
+
     summaries = _summaries(table, cells["name"])
     rows = []
     for position, line in enumerate(table.lines):
         row = {field: column[position] for field, column in cells.items()}
         if position not in summaries and not _is_footer(row):
-            rows.append(parse_row(table.path, line, row))
+            described = {"description": table.text(descriptions.cells[position])} if descriptions else {}
+            rows.append(parse_row(table.path, line, row | described))
     return rows if table.having("count") else without_totals(table.path, rows)
 
 

@@ -100,7 +100,8 @@ def build_table(path: Path, rows: list[Row]) -> ClassTable:
                 raise line_error(path, row.line, f"{show(value)} is given twice. Keep one row for it.")
     if len(classes) < len(key_of_row) and all(row.number is None and row.train_id is None for row in rows):
         numbers = {}  # a mask's numbers could count the rows or the classes
-    return ClassTable([classes[key] for key in train_ids], numbers, colours)
+    descriptions = {row.name: row.description for row in key_of_row if row.description}
+    return ClassTable([classes[key] for key in train_ids], numbers, colours, descriptions=descriptions)
 
 
 def _number_of(row: Row, position: int) -> int:

@@ -60,7 +60,19 @@ def rows_of_lines(path: Path, lines: list[Line]) -> list[Row]:
         if not any(re.search(_MARK, text) for _, text in lines):
             _refuse_spaced_numbers(path, rows)
     _refuse_marked_numbers(path, rows)
-    return without_totals(path, rows)
+    return _described(without_totals(path, rows), dict(lines))
+
+
+def _described(rows: list[Row], texts: dict[int, str]) -> list[Row]:
+    """From 'mouse: a computer mouse'. A name stays whole in quotes, or if others would then equal it."""
+    described = []
+    for row in rows:
+        name, _, words = (part.strip() for part in row.name.partition(": "))
+        # 'sign: no entry' is a name.
+        describes = re.search(rf"^(an?|the) |\b{re.escape(name)}\b|(\S+ ){{3}}", words, re.IGNORECASE)
+        is_quoted = any(quote + name in texts[row.line] for quote in "\"'")
+        described.append(row._replace(name=name, description=words) if name and describes and not is_quoted else row)
+    return described if len({row.name for row in described}) == len({row.name for row in rows}) else rows
 
 
 def _is_tally(text: str) -> bool:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ltss_data.labels.classes import parse_colour, parse_number
 from ltss_data.support.text import line_error, plain_number
@@ -17,11 +17,12 @@ class Row(NamedTuple):
     number: int | None = None
     colour: int | None = None
     train_id: int | None = None
+    description: str = ""
 
 
 def parse_row(path: Path, line: int, cells: dict[str, str]) -> Row:
     """`cells` has the fields of a Row, as text."""
-    values = {}
+    values: dict[str, Any] = {}
     for field, parse in (("number", parse_number), ("colour", _parse_colour), ("train_id", parse_number)):
         if field in cells:
             values[field] = parse(plain_number(cells[field]))
@@ -33,7 +34,7 @@ def parse_row(path: Path, line: int, cells: dict[str, str]) -> Row:
         name = name[1:-1].replace('""', '"').strip()
     if not name:
         raise line_error(path, line, "the class has no name. Give it one.")
-    return Row(line, unicodedata.normalize("NFC", name), **values)
+    return Row(line, unicodedata.normalize("NFC", name), **values, description=cells.get("description", "").strip())
 
 
 def _parse_colour(text: str) -> int | None:

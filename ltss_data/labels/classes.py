@@ -19,6 +19,7 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
     numbers: dict[int, int] = {}  # grey value or palette index → train id or IGNORE
     colours: dict[int, int] = {}  # R + 256·G + 65536·B → train id or IGNORE
     flip_pairs: list[tuple[int, int]] = []  # classes that a mirror turns into each other
+    descriptions: dict[str, str] = {}  # by name: other words for a class, for a model that reads names
 
     @classmethod
     def numbered(cls, names: Iterable[str]) -> "ClassTable":
@@ -77,6 +78,7 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
             {value: new_id.get(train_id, IGNORE) for value, train_id in self.numbers.items()},
             {value: new_id.get(train_id, IGNORE) for value, train_id in self.colours.items()},
             [(new_id[left], new_id[right]) for left, right in self.flip_pairs if left in new_id and right in new_id],
+            self.descriptions,
         )
 
 

@@ -34,6 +34,7 @@ FORMAT_VERSION = 2
 CALIBRATION_VERSION = 1
 RECORD_FILE = "run.json"
 PICTURES_FILE = "pictures.parquet"
+NAMES_FILE = "names.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
 

@@ -18,6 +18,7 @@ from ltss_data.support.errors import InputError
 from ltss_data.support.files import WriteError, write_json
 from ltss_data.support.parallel import available_cores
 from ltss_data.support.progress import Advance, log, track
+from ltss_data.support.text import number
 from ltss_train.data.loader import Batch, Batches
 from ltss_train.engine.checkpoints import save_checkpoint
 from ltss_train.engine.filling import fill_cache
@@ -26,6 +27,7 @@ from ltss_train.engine.optimiser import lr_factor
 from ltss_train.engine.step import Learner
 from ltss_train.methods.base import Stages
 from ltss_train.models.feature_cache import caching
+from ltss_train.names.prior import with_names
 from ltss_train.prediction.predictor import Inference, Predictor
 from ltss_train.tensor_files import write_tensors
 
@@ -138,8 +140,8 @@ def _save_weights(run: Run, learner: Learner, progress: Progress) -> None:
 def _validate(run: Run, learner: Learner, val: Split, journal: Journal) -> None:
     step, weights = journal.progress.step, run.counts.distribution().weights
     learner.processes.copy_from_first(learner.model.buffers())  # each has its own batch-norm statistics
-    inference = Inference(precision="fp32" if learner.device.type == "cpu" else learner.settings.precision)
-    predictor = Predictor(learner.model, learner.settings, val.classes, inference)
+    inference = Inference(precision=learner.settings.precision)
+    predictor = Predictor(with_names(learner.model, run), learner.settings, val.classes, inference)
     (confusion,) = predictor.confusions(val, learner.processes, [None])
     scores = Evaluation(confusion, val.classes.names, weights, resamples=0).scores()
     groups = {f"{level}_{name}": score for level in scores["groups"] for name, score in scores[level].items()}
@@ -148,7 +150,8 @@ def _validate(run: Run, learner: Learner, val: Split, journal: Journal) -> None:
         write_tensors(run.folder / "best.safetensors", learner.model.state_dict(), {"step": step})
     journal.lap()
     journal.write({"miou": scores["miou"], **groups}, "val")
-    log.info(f"Step {step:,}: val mIoU {scores['miou'] or 0:.1f}")
+    by_group = ", ".join(f"{name} {number(scores['image'][name], 1)}" for name in ("rare", "common", "frequent"))
+    log.info(f"Step {step:,}: val mIoU {scores['miou'] or 0:.1f}; {by_group}")
 
 
 def _require_finite(run: Run, progress: Progress, steps: int) -> None:
@@ -184,5 +187,5 @@ def _held_signals() -> Iterator[list[int]]:
     try:
         yield received
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for held, handler in previous.items():
+            signal.signal(held, handler)

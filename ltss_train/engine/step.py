@@ -19,7 +19,7 @@ from ltss_train.losses.targets import Totals
 from ltss_train.methods.base import Stages
 from ltss_train.models.hints import Hints
 from ltss_train.precision import tuned_for_training
-from ltss_train.processes import Processes
+from ltss_train.processes import Processes, upload
 
 FIRST_LOSS_SCALE = 256.0
 LOSS_SCALE_GROWTH = 2 ** (1 / 500)  # for each good step; an overflow halves it
@@ -63,16 +63,25 @@ class Learner:
         skipped = ~norm.isfinite()
         for group in self.optimiser.param_groups:
             group["lr"] = group["base_lr"] * lr_factor(index, self.settings, group["rests"])
-        # As with GradScaler, the fused optimiser divides by `grad_scale` and does nothing if `found_inf` is 1.
         excess = (norm / self.loss_scale + 1e-6) / (self.settings.clip_norm or torch.inf)
-        vars(self.optimiser).update(grad_scale=self.loss_scale * excess.clamp(min=1), found_inf=skipped.float())
-        self.optimiser.step()
+        self._descend(self.loss_scale * excess.clamp(min=1), skipped)
         if self.scales_loss:
             self.loss_scale = (self.loss_scale * torch.where(skipped, 0.5, LOSS_SCALE_GROWTH)).clamp(1, 2**16)
         self.criterion.class_loss.advance(totals, self.predictions)
         for buffer, old in zip(self.running_state, self.state_before):
             torch.where(skipped, old, buffer, out=buffer)
         return terms | {"skipped": skipped.float()}
+
+    def _descend(self, divisor: Tensor, skipped: Tensor) -> None:
+        if not divisor.is_mps:
+            # As with GradScaler, the fused optimiser divides by `grad_scale` and does nothing if `found_inf` is 1.
+            vars(self.optimiser).update(grad_scale=divisor, found_inf=skipped.float())
+            self.optimiser.step()
+        elif not skipped:  # torch does not promise that of Apple's kernels
+            for parameter in self.parameters:
+                if parameter.grad is not None:
+                    parameter.grad /= divisor
+            self.optimiser.step()
 
     def gradients(self, index: int, batch: Batch, totals: Totals) -> dict[str, Tensor]:
         """Leaves them on the parameters, times `loss_scale`, and gives the loss terms."""
@@ -151,7 +160,7 @@ class Learner:
         targets, noise = batch.targets[part].to(self.device), Noise(batch.seeds[part], self.device)
         hints = Hints(targets, len(totals.targets), totals.slots, noise, index / self.settings.steps)
         guidance = self.settings.guidance(hints) if self.model.training else {}
-        output = self.replica(batch.images[part].to(self.device, non_blocking=True), **guidance)
+        output = self.replica(upload(batch.images[part], self.device), **guidance)
         self.predictions = output.predictions
         terms = self.criterion(output, targets, totals, noise)
         loss = torch.stack(list(terms.values())).sum()

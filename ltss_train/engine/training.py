@@ -16,7 +16,7 @@ from ltss_data.datasets.extent import folders_of
 from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.datasets.workspace import Workspace, WorkspaceLike
 from ltss_data.runs.leaks import trained_on
-from ltss_data.runs.run import CHECKPOINT_FILE, RECORD_FILE, Run
+from ltss_data.runs.run import CHECKPOINT_FILE, NAMES_FILE, RECORD_FILE, Run
 from ltss_data.runs.runtime import RUNTIME_KEYS
 from ltss_data.support.errors import InputError, plural
 from ltss_data.support.files import write_json
@@ -37,8 +37,10 @@ from ltss_train.engine.training_data import (
 from ltss_train.methods import NO_METHOD, short_name
 from ltss_train.methods.base import Stages
 from ltss_train.methods.combining import build_stages
-from ltss_train.models.feature_cache import feature_folder
+from ltss_train.models.feature_cache import caching, feature_folder
 from ltss_train.models.weights import empty_model, settings_of
+from ltss_train.names.prior import NamePrior
+from ltss_train.names.trust import fit_prior
 from ltss_train.processes import Processes
 from ltss_train.setup.config import Given, read_config, users_layer
 from ltss_train.setup.planning import plan
@@ -80,7 +82,11 @@ def train(
         created = None
         if processes.is_first:
             folder = Path(out) if out else Workspace.of(workspace).new_path("runs", _run_name(dataset, stages))
+            prior = _name_prior(stages, dataset, processes)  # first, so that a failed download leaves no run
             created = Run.create(folder, dataset, split, images, msgspec.to_builtins(stages.settings), seen)
+            if prior:
+                prior.write(folder / NAMES_FILE)
+            del prior
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
     if on_start and processes.is_first:
@@ -118,6 +124,8 @@ def resume(
             stages = stages_on(stages, dataset, images, identities)
             val = validation_split(dataset, split, stages, seen)
             model = first_model(stages, empty=checkpoint.exists())
+            if not (run.folder / NAMES_FILE).exists() and (prior := _name_prior(stages, dataset, processes)):
+                prior.write(run.folder / NAMES_FILE)
         learner = Learner(model, stages, processes)
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
         if processes.is_first:
@@ -159,6 +167,13 @@ def first_model(stages: Stages, empty: bool = False) -> nn.Module:
     for change in stages.model_changes:
         change(model)
     return model
+
+
+def _name_prior(stages: Stages, dataset: Dataset, processes: Processes) -> NamePrior | None:
+    if not stages.settings.name_model:
+        return None
+    with caching(feature_folder(dataset), stages.settings.cache_gib):
+        return fit_prior(stages.split, stages.settings, processes.device)
 
 
 def _no_progress(stages: Stages) -> Progress:

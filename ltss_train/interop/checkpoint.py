@@ -37,6 +37,8 @@ def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "
     if isinstance(run.record.scaling, tuple):
         low, high = run.record.scaling
         log.warning(f"The model expects pictures whose values from {low:g} to {high:g} were scaled to 8 bits.")
+    if settings_of(run).name_model:
+        log.warning("transformers has no place for the prior of the class names, so the model goes without it.")
     side = settings_of(run).tile_side
     if side:
         log.warning(f"The model expects tiles of {side}×{side} pixels, and not whole images.")

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.targets import Totals
+from ltss_train.processes import upload
 
 
 class ClassLoss(nn.Module):
@@ -46,7 +47,7 @@ class ClassLoss(nn.Module):
         if totals is None:
             return labels[0].flatten().bincount(minlength=self.classes + 1).float()
         counts = torch.tensor([*totals.matches.tolist(), totals.queries - totals.matches.sum()], dtype=torch.float32)
-        return counts.to(labels.device, non_blocking=True)
+        return upload(counts, labels.device)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

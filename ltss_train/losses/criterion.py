@@ -19,6 +19,7 @@ from ltss_train.losses.outputs import QueryOutput
 from ltss_train.losses.targets import Targets, Totals
 from ltss_train.ops.maps import resize, tokens_of
 from ltss_train.ops.points import sample_maps
+from ltss_train.processes import upload
 
 CPU_BUDGET, GPU_BUDGET = 2**22, 2**27  # mask logits held at once while matching
 
@@ -50,7 +51,7 @@ class Pairs(NamedTuple):
             layers = np.arange(len(queries))[:, None]
             fields = np.broadcast_arrays(layers, image, queries, matched, targets.classes[image][matched])
             columns.append(np.reshape(fields, (len(fields), -1)))
-        indices = torch.from_numpy(np.concatenate(columns, axis=1)).to(targets.label_maps.device, non_blocking=True)
+        indices = upload(np.concatenate(columns, axis=1), targets.label_maps.device)
         return cls(*indices, per_image=[part.shape[1] for part in columns], finite=finite)  # type: ignore[misc]
 
 

@@ -47,7 +47,7 @@ def sample_truth(
         return truth_at(label_maps, images, classes, points)
     height, width = label_maps.shape[1:]
     pixels, shares = corners(points, height, width)
-    labels = label_maps.take(pixels + images[:, None] * (height * width))
+    labels = label_maps.flatten()[pixels + images[:, None] * (height * width)]
     truth = (shares * (labels == classes[:, None])).sum(0)
     known = (shares * (labels != IGNORE)).sum(0) / shares.sum(0)
     return truth, known

@@ -57,6 +57,7 @@ class PixelOutput(NamedTuple):
     auxiliary_logits: Tensor | None = None  # the same from an earlier stage, in training
     presence_logits: Tensor | None = None  # (B, C) whether each class is in the image
     kept: Tensor | None = None  # (B, C) the classes that its pixels choose among
+    looks: Tensor | None = None  # (B, h′, w′, D) features that are alike within one thing, for the class names' regions
 
     @property
     def predictions(self) -> int:

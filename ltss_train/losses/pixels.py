@@ -14,6 +14,7 @@ from ltss_train.losses.noise import Noise
 from ltss_train.losses.outputs import PixelOutput
 from ltss_train.losses.targets import Targets, Totals
 from ltss_train.ops.maps import resize, tokens_of
+from ltss_train.processes import upload
 
 LOGITS_AT_ONCE = 2**28  # 1 GiB
 PRESENCE_MARGIN = 0.05
@@ -71,7 +72,7 @@ class PixelCriterion(nn.Module):
             terms = {"class": losses.mean() * len(logits) / totals.images}
         else:
             weights = self.class_loss.weights
-            total_weight = torch.from_numpy(totals.pixels).to(weights, non_blocking=True) @ weights[:-1]
+            total_weight = upload(totals.pixels, weights.device).to(weights) @ weights[:-1]
             terms = {"class": (losses * areas).sum() / total_weight.clamp(min=1e-12)}
         if self.dice_weight:
             terms["dice"] = self.dice_weight * dice.sum() / max(1, totals.targets.sum())
@@ -124,6 +125,9 @@ class PixelCriterion(nn.Module):
 
     def draw(self, labels: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor | float]:
         """One pixel from each of P strata of equal weight. labels (B, H·W) and uniform (B, P) → pixels and areas"""
+        if labels.is_mps:  # which has no float64
+            pixels, areas = self.draw(labels.cpu(), uniform.cpu())
+            return pixels.to(labels.device), areas.to(labels.device) if isinstance(areas, Tensor) else areas
         count = labels.shape[1]
         shares = (torch.arange(self.points, device=labels.device) + uniform.double()) / self.points
         if not self.balance:

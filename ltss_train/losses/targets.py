@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ltss_data.labels.classes import IGNORE
 from ltss_data.masks.mask import grey_mask
+from ltss_train.processes import upload
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Targets:
         return Targets(self.label_maps[images], self.classes[images], self.has_ignored)
 
     def to(self, device: torch.device) -> "Targets":
-        return Targets(self.label_maps.to(device, non_blocking=True), self.classes, self.has_ignored)
+        return Targets(upload(self.label_maps, device), self.classes, self.has_ignored)
 
     def pin_memory(self) -> "Targets":
         return Targets(self.label_maps.pin_memory(), self.classes, self.has_ignored)
@@ -36,7 +37,7 @@ class Targets:
         padded = np.full((len(self.classes), slots or max(map(len, self.classes))), IGNORE)
         for row, classes in zip(padded, self.classes):
             row[: len(classes)] = classes
-        return torch.from_numpy(padded).to(self.label_maps.device, non_blocking=True)
+        return upload(padded, self.label_maps.device)
 
     def presence(self, classes: int) -> Tensor:
         """(B, C)"""

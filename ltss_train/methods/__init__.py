@@ -15,6 +15,7 @@ from ltss_train.methods.eql import Equalisation
 from ltss_train.methods.fm import FrequencyBasedMatcher
 from ltss_train.methods.focal import Focal
 from ltss_train.methods.ldam import Ldam
+from ltss_train.methods.names import Names
 from ltss_train.methods.rfs import RepeatFactorSampling
 from ltss_train.methods.seesaw import Seesaw
 from ltss_train.methods.tail import Tail
@@ -33,6 +34,7 @@ METHODS: dict[str, type[Method]] = {
     "ldam": Ldam,
     "tail": Tail,
     "class-balanced": ClassBalanced,
+    "names": Names,
     "crt": ClassifierRetraining,
     "lws": LearnableScaling,
     "tau-norm": TauNormalisation,

@@ -10,6 +10,7 @@ from ltss_train.losses.classes import ClassLoss, cross_entropy
 from ltss_train.losses.noise import Noise
 from ltss_train.losses.targets import Totals
 from ltss_train.methods.base import Method, Stages
+from ltss_train.processes import upload
 from ltss_train.settings import NonNegative
 
 
@@ -38,7 +39,7 @@ class SeesawLoss(ClassLoss):
         return seesaw.sum() / counts[:-1].sum().clamp(min=1) + objectness.sum() / counts.sum()
 
     def per_pixel(self, logits: Tensor, labels: Tensor, totals: Totals, noise: Noise) -> Tensor:
-        growth = torch.from_numpy(totals.pixels).to(logits.device, non_blocking=True)
+        growth = upload(totals.pixels, logits.device)
         return self.seesaw(logits, labels, self.matched + growth)
 
     def seesaw(self, logits: Tensor, labels: Tensor, seen: Tensor) -> Tensor:
@@ -51,8 +52,7 @@ class SeesawLoss(ClassLoss):
         return cross_entropy(logits + mitigation + compensation, labels)
 
     def advance(self, totals: Totals, predictions: int) -> None:
-        growth = torch.from_numpy(predictions * totals.matches + totals.pixels)
-        self.matched += growth.to(self.matched.device, non_blocking=True)
+        self.matched += upload(predictions * totals.matches + totals.pixels, self.matched.device)
 
 
 class Seesaw(Method, frozen=True):

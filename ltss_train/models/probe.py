@@ -1,7 +1,6 @@
 """A light head on a frozen ViT. Nothing in the ViT learns, so a CPU need run it only once on each image."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -13,19 +12,12 @@ from ltss_data.stats.counts import ClassCounts
 from ltss_train.losses.outputs import PixelOutput
 from ltss_train.models.heads import pixel_head
 from ltss_train.models.spec import PixelSpec, Presets
-from ltss_train.models.vit import ALL_BLOCKS, DINO_BASE, DINO_SMALL, PATCH, VitTaps
+from ltss_train.models.vit import ALL_BLOCKS, DINO_BASE, DINO_SMALL, VitTaps
 from ltss_train.ops.maps import map_of, resize, tokens_of, unfold_cells
-from ltss_train.precision import narrow_type
 from ltss_train.processes import is_gpu
 from ltss_train.settings import NonNegative, Share, Whole, Width, architecture
 
-PASSES = 10  # over the images and their mirror images, under `best`
-LADDER: list[dict[str, Any]] = [  # ever cheaper changes to `best`
-    {},
-    {"flip": False},
-    {"flip": False, "size": 320},
-    {"flip": False, "size": 320, "backbone": DINO_SMALL},
-]
+PASSES = 10  # over the images, under `best`
 
 
 class ProbeSpec(PixelSpec):
@@ -38,9 +30,9 @@ class ProbeSpec(PixelSpec):
         "best": {
             "backbone": DINO_BASE,
             "size": 448,
-            "steps": 3000,
+            "flip": False,  # it would double the features to make, and has shown no gain
+            "steps": 1500,
             "points": 2048,
-            "eval_every": 0,
             "weight_decay": 0.5,  # this and the dropout stand in for augmentation
             "dropout": 0.25,
         },
@@ -58,30 +50,10 @@ class ProbeSpec(PixelSpec):
         return Probe(self, classes)
 
     def fitted(self, counts: ClassCounts, chosen: Collection[str]) -> dict[str, Any]:
-        """Under `best`: the strongest rung whose tokens all fit the cache, which also bounds the time to make them."""
-        if self.preset != "best" or not self.cache_gib or counts.sizes is None:
+        if self.preset != "best" or "epochs" in chosen:
             return {}
-        budget = self.cache_gib * 2**30
-        if not narrow_type(torch.device("cpu"), self.precision):  # a token then takes over twice as long to make
-            budget /= 2
-        # A file of weights fits one backbone only.
-        rungs = [rung for rung in LADDER if "backbone" not in rung or "backbone_weights" not in chosen]
-        for rung in rungs:
-            settings = replace(self, **{key: value for key, value in rung.items() if key not in chosen})
-            crop = settings.crop if "crop" in chosen else settings.fitting_crop(counts.sizes)["crop"]
-            crops = len(counts) * (2 if settings.flip else 1)
-            if crops * settings.cached_bytes(crop) <= budget:
-                break
-        if "epochs" in chosen:
-            return rung
-        steps = PASSES * crops // self.batch_size
-        return rung | {"steps": min(self.steps, max(self.steps // 2, steps))}
-
-    def cached_bytes(self, crop: tuple[int, int]) -> int:
-        """Of two taps in bf16."""
-        tokens = crop[0] * crop[1] // PATCH**2
-        channels = 384 if self.backbone == DINO_SMALL else 768
-        return tokens * 2 * channels * 2
+        crops = len(counts) * (2 if self.flip else 1)
+        return {"steps": max(self.steps, PASSES * crops // self.batch_size)}
 
     def cautions(self, has_pastes: bool) -> list[str]:
         if self.preset != "best" or is_gpu(self.device) or (self.cache_gib and not has_pastes):
@@ -139,4 +111,5 @@ class Probe(nn.Module):
         gate = resize(1 + self.gate(cells), detail.shape[2:])
         fine = unfold_cells(self.quarters(cells.movedim(1, 3)), 4) + gate * detail
         features = resize(self.coarse(cells), fine.shape[2:]) + self.refine(fine)
-        return PixelOutput(self.class_head(features.movedim(1, 3)))
+        looks = taps[..., self.backbone.width :].unflatten(1, grid)
+        return PixelOutput(self.class_head(features.movedim(1, 3)), looks=looks)

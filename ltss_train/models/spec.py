@@ -52,7 +52,7 @@ class ModelSpec(Settings):
         return {}
 
     def fitted(self, counts: ClassCounts, chosen: Collection[str]) -> dict[str, Any]:
-        """Changes that suit the data and the device. The `chosen` keys, which the user set, stay as they are."""
+        """Changes that suit the data. The `chosen` keys, which the user set, stay as they are."""
         return {}
 
     def cautions(self, has_pastes: bool) -> list[str]:

@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ltss_train.processes import upload
+
 QUERIES_PER_PROGRAM = 32
 WARPS = 4
 
@@ -77,7 +79,7 @@ def kernel(  # type: ignore[no-untyped-def]
 
 @lru_cache(maxsize=256)
 def _on_device(shapes: tuple, device: torch.device) -> Tensor:
-    return torch.tensor(shapes, dtype=torch.int32).to(device, non_blocking=True)
+    return upload(torch.tensor(shapes, dtype=torch.int32), device)
 
 
 def _launch(

@@ -29,9 +29,10 @@ from ltss_train.models.networks import PADDING_MULTIPLE
 from ltss_train.models.scores import ClassScores
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import load_model, settings_of
+from ltss_train.names.prior import with_names
 from ltss_train.precision import autocast
 from ltss_train.prediction.views import Canvas, Size, Span, Tile, View, label_map, probability_map
-from ltss_train.processes import Processes, pick_device
+from ltss_train.processes import Processes, pick_device, upload
 
 PictureLike = Image.Image | np.ndarray | str | Path
 Reading = Callable[[list[Canvas], Size], np.ndarray]  # what to make of a picture's forward passes
@@ -91,7 +92,7 @@ class Predictor:
         model, step = load_model(run, weights)
         model.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         shift = np.array(run.calibration(step).shift) if calibrated else None
-        record = run.record
+        model, record = with_names(model, run), run.record
         return cls(model, settings_of(run), record.classes, inference or Inference(), shift, step, record.scaling, run)
 
     @property
@@ -178,10 +179,7 @@ class Predictor:
         return label_map(canvases, size, self._vector(shift)).cpu().numpy().astype(self.classes.dtype)
 
     def _vector(self, shift: np.ndarray | None) -> Tensor:
-        return self._upload(np.zeros(len(self.classes), np.float32) if shift is None else np.array(shift, np.float32))
-
-    def _upload(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
+        return upload(np.array(np.zeros(len(self.classes)) if shift is None else shift, np.float32), self.device)
 
     def _batches(self, items: Sequence) -> Iterator[Sequence]:
         return (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
@@ -237,11 +235,11 @@ class Predictor:
 
     def _canvases(self, pixels: np.ndarray, mirrored: bool) -> list[Canvas]:
         """Of (B, H, W, 3) images."""
-        images, size = self._upload(pixels), (pixels.shape[1], pixels.shape[2])
+        images, size = upload(pixels, self.device), (pixels.shape[1], pixels.shape[2])
         images = (images.flip(2) if mirrored else images).permute(0, 3, 1, 2)
         rows, columns = map(self._windows, size, self.settings.crop)
         by_window = [self._views(images, window) for window in product(rows, columns)]
-        partners = self._upload(self.classes.flipped_ids()[:-1].astype(np.int64)) if mirrored else None
+        partners = upload(self.classes.flipped_ids()[:-1], self.device).long() if mirrored else None
         return [Canvas(size, list(views), partners) for views in zip(*by_window)]
 
     def _windows(self, length: int, window: int) -> list[Span]:

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ltss_train.processes import upload
+
 Span = tuple[int, int]  # start and stop
 Tile = tuple[Span, Span]  # rows and columns
 Size = tuple[int, int]
@@ -22,7 +24,7 @@ def _axis_weights(source: int, target: int, span: Span, device: torch.device) ->
     positions = ((torch.arange(*span, dtype=torch.float64) + 0.5) * (source / target) - 0.5).clamp(0, source - 1)
     needed = int(positions[0].floor()), int(positions[-1].ceil()) + 1
     weights = (1 - (positions[:, None] - torch.arange(*needed)).abs()).clamp(min=0)
-    return needed, weights.float().to(device, non_blocking=True)
+    return needed, upload(weights.float(), device)
 
 
 @dataclass(frozen=True)

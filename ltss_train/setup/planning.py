@@ -86,7 +86,7 @@ def _note_idle_settings(settings: ModelSpec, given: Given) -> None:
     if settings.init:
         reasons["backbone_weights"] = "--init gives all the weights"
     if given.values.get("cache_gib") and not settings.cache_gib:
-        reasons["cache_gib"] = "it needs a CPU, frozen blocks, and no colour jitter, random scale or stochastic depth"
+        reasons["cache_gib"] = "it needs frozen blocks, and no colour jitter, random scale or stochastic depth"
     if settings.eval_every > settings.steps:
         reasons["eval_every"] = "it is longer than the run, which is validated at its end only"
     if (settings.micro_batch or 0) >= settings.batch_size:

@@ -36,34 +36,26 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lr": 2e-3,
         "eval_every": 0,
     },
-    "best": {"backbone": DINO_SMALL, "cache_gib": 5, "size": 352, "points": 4096, "steps": 2400, "save_every": 500},
+    "best": {"backbone": DINO_SMALL, "cache_gib": 50, "size": 352, "points": 4096, "steps": 2400, "save_every": 500},
 }
 _BUILDS_ON = {"paper": "standard", "tiny": "small", "best": "small"}
 
 DEFAULT_MODEL = "mask2former"
-_BEST_MODELS = {  # by device and backbone
-    ("cpu", "vit"): "probe",
-    ("cpu", "other"): "semantic-fpn",
-    ("cuda", "vit"): "eomt",
-    ("cuda", "other"): "mask2former",
-}
 _BEST_METHOD = "tail"
 
 
-def preset_chain(preset: object, on_gpu: bool) -> list[str]:
+def preset_chain(preset: object) -> list[str]:
     """The presets that apply in turn."""
     if not isinstance(preset, str) or preset not in PRESETS:
         raise unknown("preset", str(preset), PRESETS)
-    if preset == "best" and on_gpu:
-        return ["standard"]
     return [_BUILDS_ON[preset], preset] if preset in _BUILDS_ON else [preset]
 
 
-def default_choices(preset: str, on_gpu: bool, backbone: object) -> dict[str, str]:
+def default_choices(preset: str, backbone: object) -> dict[str, str]:
     if preset != "best":
         return {"model": DEFAULT_MODEL, "method": NO_METHOD}
-    kind = "vit" if backbone is None or is_vit(str(backbone)) else "other"
-    return {"model": _BEST_MODELS["cuda" if on_gpu else "cpu", kind], "method": _BEST_METHOD}
+    has_vit = backbone is None or is_vit(str(backbone))
+    return {"model": "probe" if has_vit else "semantic-fpn", "method": _BEST_METHOD}
 
 
 def preset_values(chain: list[str], spec: type[ModelSpec]) -> dict[str, Any]:

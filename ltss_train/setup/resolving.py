@@ -1,7 +1,7 @@
 """The one place where a run's settings are decided.
 
-From weakest to strongest: the spec's defaults, the preset, the methods' presets, what suits the backbone, the data and
-the device, and last what was given.
+From weakest to strongest: the spec's defaults, the preset, the methods' presets, what suits the backbone and the
+data, and last what was given.
 """
 
 import math
@@ -45,8 +45,8 @@ def stated_settings(given: Given) -> ModelSpec:
     """All that needs no data."""
     on_gpu = is_gpu(str(given.values.get("device", "auto")))
     preset = given.values.get("preset", "standard" if on_gpu else "small")
-    chain = preset_chain(preset, on_gpu)
-    choices = default_choices(preset, on_gpu, given.values.get("backbone")) | given.values
+    chain = preset_chain(preset)
+    choices = default_choices(preset, given.values.get("backbone")) | given.values
     spec, methods = spec_named(choices["model"]), parse_method_names(choices["method"])
     given.require_known(methods)
     require_fit(choices["model"], methods)
@@ -81,13 +81,13 @@ def resolve_settings(given: Given, counts: ClassCounts) -> ModelSpec:
 
 
 def _is_full_size(settings: ModelSpec) -> bool:
-    return preset_chain(settings.preset, is_gpu(settings.device))[0] == "standard"
+    return preset_chain(settings.preset)[0] == "standard"
 
 
 def _crops_repeat(settings: ModelSpec) -> bool:
-    """Whether frozen blocks would ever give the same output twice, on a device that has the cache."""
+    """Whether frozen blocks would ever give the same output twice."""
     varies = settings.drop_path or settings.colour_jitter or settings.scales[0] != settings.scales[1]
-    return bool(settings.frozen_blocks) and is_vit(settings.backbone) and not varies and not is_gpu(settings.device)
+    return bool(settings.frozen_blocks) and is_vit(settings.backbone) and not varies
 
 
 def _for_backbone(settings: ModelSpec) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def _for_image_sizes(settings: ModelSpec, counts: ClassCounts, chosen: Collectio
 
 def _length(settings: ModelSpec, images: int, chosen: Collection[str]) -> int:
     steps = settings.steps or math.ceil((settings.epochs or 0) * images / settings.batch_size)
-    if settings.preset == "best" and LENGTHS.isdisjoint(chosen):  # a small dataset's epochs would end in the warm-up
+    if settings.preset == "best" and LENGTHS.isdisjoint(chosen):  # so that it does not end in the warm-up
         steps = max(steps, 3 * (settings.warmup_steps + settings.backbone_warmup_steps))
     if not steps:
         raise InputError("Settings: `steps` must be at least 1.")

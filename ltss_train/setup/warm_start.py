@@ -58,7 +58,7 @@ def _architecture(first: ModelSpec) -> Layer:
     if is_vit(first.backbone):
         keys.append("crop")  # it shapes the position embedding
     if first.cache_gib:
-        keys += ["cache_gib", "size", "max_size"]  # at these, whole images fit that crop
+        keys += ["cache_gib", "size", "max_size", "stretch"]  # at these, whole images fit that crop
     return {key: getattr(first, key) for key in keys}
 
 

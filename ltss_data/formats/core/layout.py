@@ -98,7 +98,8 @@ class Layout:
             return table
         categories = self.encodings["declared"].names
         if categories[0] == "background" and "background" not in map(str.casefold, table.names):
-            table = ClassTable(["background", *table.names], flip_pairs=[(a + 1, b + 1) for a, b in table.flip_pairs])
+            pairs = [(left + 1, right + 1) for left, right in table.flip_pairs]
+            table = ClassTable(["background", *table.names], flip_pairs=pairs, descriptions=table.descriptions)
         last_to_first = list(enumerate(table.names))[::-1]  # so that the first of equal names stays
         exact = {name: train_id for train_id, name in last_to_first}
         caseless = {name.casefold(): train_id for train_id, name in last_to_first}
@@ -107,7 +108,7 @@ class Layout:
                 f"{origin} lacks the JSON's categories {some(missing)}. Add them; --ignore leaves a class out."
             )
         train_ids = [exact.get(name, caseless[name.casefold()]) for name in categories]
-        return ClassTable(table.names, dict(enumerate(train_ids)), flip_pairs=table.flip_pairs)
+        return ClassTable(table.names, dict(enumerate(train_ids)), {}, table.flip_pairs, table.descriptions)
 
     def raw_table(self, classes: ClassTable) -> ClassTable:
         """`classes` by the ids that the dataset's makers gave them."""

@@ -210,3 +210,29 @@ def test_no_table_is_read_by_row_order_against_its_values():
 )
 def test_a_word_and_a_letter_are_a_name(names):
     assert read_class_table(write("classes.txt", "\n".join(names))).names == names
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "desk\nmouse: a computer mouse\n",
+        "desk\r\nmouse : a computer mouse\r\n",
+        "0 desk\n1 mouse: a computer mouse\n",
+        "0: desk\n1: mouse: a computer mouse\n",
+        "value,name,Description\n0,desk,\n1,mouse,a computer mouse\n",
+        "name;description;notes\ndesk;;checked\nmouse;a computer mouse;\n",
+        '[{"id": 0, "name": "desk"}, {"id": 1, "name": "mouse", "description": "a computer mouse"}]',
+    ],
+)
+def test_a_class_may_have_a_description(text):
+    table = read(text)
+    assert (table.names, table.numbers) == (["desk", "mouse"], {0: 0, 1: 1})
+    assert table.descriptions == table.ignoring(["desk"]).descriptions == {"mouse": "a computer mouse"}
+
+
+@pytest.mark.parametrize(
+    "text", ['desk\n"mouse: a computer mouse"', "crane: a bird\ncrane: a machine", "road\nsign: no entry"]
+)
+def test_a_name_with_a_colon_may_stay_whole(text):
+    table = read(text)
+    assert table.names == text.replace('"', "").splitlines() and not table.descriptions

@@ -75,3 +75,11 @@ def test_flips_swap_left_and_right_and_padding_is_ignored():
     for crop in crops:
         np.testing.assert_array_equal(crop.labels[:40, :40], labels)
         assert (crop.labels[40:] == -1).all() and (crop.image[:, 40:] == 128).all()
+
+
+def test_a_stretched_image_fills_its_crop():
+    picture, labels = np.zeros((20, 90, 3), np.uint8), np.zeros((20, 90), np.int16)
+    picture[:, 45:], labels[:, 45:] = 255, 1
+    settings = ImageSettings(stretch=True, crop=(64, 32), scales=(1, 1), colour_jitter=False, flip=False)
+    crop = Augmentation(settings, None)(picture, labels, np.random.default_rng(0))
+    assert (crop.labels == np.arange(32) // 16).all() and ((crop.image[..., 0] > 127) == crop.labels).all()

@@ -1,5 +1,8 @@
 """The `best` preset."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,49 +12,35 @@ from ltss_train.models import MODELS
 
 
 @pytest.mark.parametrize(
-    ("megabytes", "given", "expected"),
+    ("given", "steps"),
     [
-        (25, {}, ("base", 448, True)),  # 5 images and their mirror images, of 784 tokens of 3,072 bytes: 24.1 MB
-        (24, {}, ("base", 448, False)),
-        (12, {}, ("base", 320, False)),
-        (6, {}, ("small", 320, False)),
-        (1, {}, ("small", 320, False)),
-        (13, {"flip": True}, ("base", 320, True)),
-        (1, {"size": 512}, ("small", 512, False)),
-        (1, {"backbone_weights": "base.safetensors"}, ("base", 320, False)),
-        (25, {"crop": 384}, ("base", 384, True)),
-        (49, {"precision": "fp32"}, ("base", 448, True)),
-        (48, {"precision": "fp32"}, ("base", 448, False)),
+        ({}, 1500),
+        ({"batch_size": 2}, 2000),  # ten passes over 400 images, two at a time
+        ({"flip": True}, 2000),
+        ({"steps": 7}, 7),
+        ({"epochs": 4}, 400),
     ],
 )
-def test_best_shrinks_until_its_tokens_fit_the_cache(megabytes, given, expected):
-    for index in range(5):
-        photo(f"data/images/train/{index}.png", labels := np.eye(40))
-        save(f"data/annotations/train/{index}.png", labels)
-    given = {"precision": "bf16", "cache_gib": megabytes * 1e6 / 2**30} | given
-    settings = plan("data", preset="best", device="cpu", **given).settings
-    assert (settings.backbone.split("_")[1], settings.size, settings.flip) == expected
-    assert settings.crop == (settings.size, settings.size)
-
-
-@pytest.mark.parametrize(
-    ("has_bf16", "given", "expected"),
-    [
-        (True, {}, (True, 2000)),  # ten passes over 400 images and their mirror images, four at a time
-        (False, {}, (False, 1500)),
-        (True, {"batch_size": 2}, (True, 3000)),
-        (False, {"steps": 7}, (False, 7)),
-        (False, {"epochs": 4}, (False, 400)),
-    ],
-)
-def test_best_takes_its_flips_and_length_from_the_cpu_and_the_data(monkeypatch, has_bf16, given, expected):
-    for check in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
-        monkeypatch.setattr(f"torch.cpu.{check}", lambda: has_bf16)
+def test_best_takes_its_length_from_the_data(given, steps):
     for index in range(400):
         photo(f"data/images/train/{index}.png", labels := np.eye(12, 8))
         save(f"data/annotations/train/{index}.png", labels)
-    settings = plan("data", preset="best", device="cpu", **given).settings
-    assert (settings.flip, settings.steps) == expected
+    assert plan("data", preset="best", device="cpu", **given).settings.steps == steps
+
+
+@pytest.mark.parametrize("backbone", [{}, {"backbone": "resnet18"}])
+def test_the_hardware_changes_nothing_in_best(scenes, backbone):
+    machines = [("cpu", "fp32"), ("cpu", "bf16"), ("cuda", "auto"), ("mps", "auto")]
+    plans = [plan(scenes, preset="best", device=device, precision=kind, **backbone) for device, kind in machines]
+    first, *others = ((replace(own.settings, device="", precision="auto"), len(own.pastes)) for own in plans)
+    assert others == [first] * 3
+
+
+def test_best_ends_with_its_score(scenes):
+    flags = "--backbone", "test_vit", "--backbone-weights", "none", "--steps", 2, "--set", "size=64", "--device", "cpu"
+    assert re.search(
+        r"Step 2: val mIoU [\d.]+; rare .*, frequent \d", text_of("train", scenes, "--preset", "best", *flags)
+    )
 
 
 @pytest.mark.parametrize("change", ["colour_jitter=true", "backbone_weights=none", "drop_path=0.1", "tail.patches=1"])
@@ -69,9 +58,8 @@ def test_best_takes_any_model(scenes, model):
 
 
 def test_best_on_a_resnet_has_no_cache_and_so_keeps_its_patches(scenes):
-    cpu, gpu = (plan(scenes, preset="best", backbone="resnet18", device=own) for own in ("cpu", "cuda"))
-    assert (cpu.settings.model, gpu.settings.model) == ("semantic-fpn", "mask2former")
-    assert cpu.pastes and not cpu.settings.cache_gib
+    stages = plan(scenes, preset="best", backbone="resnet18", device="cpu")
+    assert stages.settings.model == "semantic-fpn" and stages.pastes and not stages.settings.cache_gib
 
 
 @pytest.mark.parametrize(
@@ -83,14 +71,10 @@ def test_best_on_a_resnet_has_no_cache_and_so_keeps_its_patches(scenes):
         ([(30, 40), (40, 30)], [576, 576]),
     ],
 )
-def test_best_follows_the_device_and_the_pictures(shapes, crop):
+def test_best_follows_the_pictures(shapes, crop):
     for index, shape in enumerate(shapes):
         photo(f"data/images/train/{index}.png", labels := np.eye(*shape))
         save(f"data/annotations/train/{index}.png", labels)
-    cpu, gpu = (ltss("train", "data", "--preset", "best", "--device", own, "--dry-run") for own in ("cpu", "cuda"))
-    assert (cpu["settings"]["crop"], cpu["settings"]["max_size"]) == (crop, max(crop))
-    assert [(own["settings"]["model"], *own["settings"]["methods"]) for own in (cpu, gpu)] == [
-        ("probe", "tail"),
-        ("eomt", "tail"),
-    ]
-    assert gpu["steps"] == 4500  # 31 epochs would end within the warm-up
+    settings = ltss("train", "data", "--preset", "best", "--dry-run")["settings"]
+    assert (settings["crop"], settings["max_size"]) == (crop, max(crop))
+    assert (settings["model"], *settings["methods"]) == ("probe", "tail")
