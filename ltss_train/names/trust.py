@@ -54,14 +54,14 @@ def _region_scores(prior: NamePrior, split: Split, settings: Settings) -> tuple[
             picture, label_map = split.sample(split.ids[row])
             shape = input_shape(label_map.shape, settings, settings.size, settings.max_size)
             image = upload(resized(require_rgb(picture), shape).copy(), device).permute(2, 0, 1)[None]
-            present, regions = _regions_of(label_map, prior.tower.side)
+            present, regions = regions_of(label_map, prior.tower.side)
             scores.append(prior.scores(image, upload(regions, device)[None])[0].cpu().numpy())
             labels.append(present)
             advance()
     return np.concatenate(scores), np.concatenate(labels)
 
 
-def _regions_of(label_map: np.ndarray, side: int) -> tuple[np.ndarray, Tensor]:
+def regions_of(label_map: np.ndarray, side: int) -> tuple[np.ndarray, Tensor]:
     """The classes (K,), and each one's pixels in each cell (K, side²)."""
     rows, columns = (np.arange(length) * side // length for length in label_map.shape)
     codes = (label_map - np.int64(IGNORE)) * side**2 + (rows[:, None] * side + columns)
