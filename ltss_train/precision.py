@@ -15,9 +15,13 @@ def narrow_type(device: torch.device, precision: str) -> torch.dtype | None:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else None
-    if device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()):
-        return torch.bfloat16
-    return None
+    return torch.bfloat16 if device.type == "cpu" and _cpu_is_faster_in_bf16() else None
+
+
+def _cpu_is_faster_in_bf16() -> bool:
+    """Intel's AVX-512 has bf16 too, but without AMX it takes half as long again as fp32. SSE4a is AMD's alone."""
+    has = torch.cpu.get_capabilities().get
+    return bool(has("amx_bf16") or (has("avx512_bf16") and has("sse4a")))
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager:

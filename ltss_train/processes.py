@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from ltss_data.support.errors import InputError
-
-T = TypeVar("T")
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -72,7 +70,7 @@ class Processes:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def share(self, items: list[T]) -> list[T]:
+    def share[T](self, items: list[T]) -> list[T]:
         """This process's items. Shares may differ in length, so that nothing is repeated."""
         return items[self.rank :: self.count]
 
@@ -81,7 +79,7 @@ class Processes:
             dist.all_reduce(torch.from_numpy(values), group=self.group)
         return values
 
-    def gather(self, item: T) -> list[T]:
+    def gather[T](self, item: T) -> list[T]:
         """Every process's item, in every process."""
         items = [item] * self.count
         if self.count > 1:

@@ -4,15 +4,13 @@ The defaults are those of the `standard` preset.
 """
 
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
+from typing import Annotated, Any, Literal, dataclass_transform
 
 import msgspec
 
 from ltss_data.runs.runtime import Count as Count
 from ltss_data.runs.runtime import Runtime
 from ltss_data.runs.runtime import Whole as Whole
-
-T = TypeVar("T")
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -22,7 +20,7 @@ Width = Annotated[int, msgspec.Meta(ge=32, multiple_of=32)]
 Rgb = tuple[float, float, float]
 
 
-def architecture(default: T) -> T:
+def architecture[T](default: T) -> T:
     """Marks a setting that the weights depend on, so that `--init` takes it from the run that it starts from."""
     return field(default=default, metadata={"architecture": True})
 

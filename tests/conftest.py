@@ -52,3 +52,20 @@ def trained(scenes, tmp_path_factory):
 def run(trained):
     """The folder of a copy of `trained`."""
     return shutil.copytree(trained.folder, "run")
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    from tiny_siglip import write_siglip
+
+    folder = tmp_path_factory.mktemp("siglip")
+    write_siglip(folder)
+    return folder
+
+
+@pytest.fixture
+def tiny_name_model(siglip, monkeypatch):
+    """`--method names` then needs no download."""
+    from ltss_train.methods import METHODS
+
+    monkeypatch.setitem(METHODS["names"].presets, "name_model", str(siglip))

@@ -75,6 +75,7 @@ def words_in_conditions(tree):
 
 def test_no_file_asks_which_model_or_method_it_has():
     homes = {word: cls.__module__ for name, cls in (MODELS | METHODS).items() for word in (name, cls.__name__)}
+    del homes["names"]  # classes have those too
     homes["DEFAULT_MODEL"] = "ltss_train.engine.training"  # a run's name leaves it out
     # `interop` reads the names that `transformers` gives its own models.
     trees = {name: tree for name, tree in modules().items() if not is_within(name, "ltss_train.interop")}

@@ -17,7 +17,7 @@ from ltss_data.datasets.workspace import Workspace
 from ltss_data.support.errors import InputError, is_out_of_memory
 from ltss_data.support.parallel import keep_freed_memory
 
-TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock")
+TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock", "tokenizers")
 INSTALL_ADVICE = 'In a clone of ltss, run: pip install ".[train]"'
 
 app = typer.Typer(
@@ -118,4 +118,5 @@ def main() -> None:
             distributed.destroy_process_group()
         raise
     finally:
-        gc.freeze()  # or the interpreter would search them all once more as it exits
+        if "triton" not in sys.modules:  # which reports its uncollected objects as leaks
+            gc.freeze()  # or the interpreter would search them all once more as it exits

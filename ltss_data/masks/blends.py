@@ -34,6 +34,6 @@ def describe_blends(source: MaskFile) -> str:
     channels = unpack_colours(values) if coloured else values[:, None]
     between = ((channels >= channels[solid].min(axis=0)) & (channels <= channels[solid].max(axis=0))).all(axis=1)
     blends = values[between & ~solid].tolist()
-    if len(blends) < max(MIN_BLENDS, solid.sum()):
+    if len(blends) < max(MIN_BLENDS, int(solid.sum())):
         return ""
     return f" ({some(map(colour_name, blends) if coloured else blends)})"

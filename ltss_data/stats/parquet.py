@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -17,7 +16,6 @@ from ltss_data.support.files import Stored, atomic, require_version
 from ltss_data.support.ragged import offsets_of
 
 FORMAT_VERSION = 1
-T = TypeVar("T")
 
 
 class Metadata(Stored):
@@ -58,7 +56,7 @@ def write_table(path: Path, columns: dict[str, pa.Array], metadata: Stored) -> N
         pq.write_table(table, temporary, write_statistics=False, write_page_checksum=True)
 
 
-def read_table(path: Path, schema: type[T], version: int) -> tuple[pa.Table, T]:
+def read_table[T](path: Path, schema: type[T], version: int) -> tuple[pa.Table, T]:
     """A table that ltss wrote, and its metadata."""
     try:
         table = pq.ParquetFile(path, page_checksum_verification=True).read()

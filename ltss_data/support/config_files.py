@@ -3,14 +3,12 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, get_origin, get_type_hints
 
 import msgspec
 
 from ltss_data.support.errors import InputError, unknown
 from ltss_data.support.files import read_text
-
-T = TypeVar("T")
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -33,7 +31,7 @@ def lower_cased(values: dict[str, Any], keys: set[str]) -> dict[str, Any]:
     return values | {key: values[key].strip().lower() for key in keys if isinstance(values.get(key), str)}
 
 
-def convert(values: dict[str, Any], schema: type[T], origin: object) -> T:
+def convert[T](values: dict[str, Any], schema: type[T], origin: object) -> T:
     """Into a Struct or a dataclass. A keyword may be typed in any letter case."""
     types = {key: hint for key, hint in get_type_hints(schema).items() if get_origin(hint) is not ClassVar}
     values = lower_cased(values, {key for key, hint in types.items() if get_origin(hint) is Literal})

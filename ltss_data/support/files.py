@@ -8,14 +8,11 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError
-
-T = TypeVar("T")
 
 
 class WriteError(InputError):
@@ -104,7 +101,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
 
 
-def read_json(path: Path, schema: type[T]) -> T:
+def read_json[T](path: Path, schema: type[T]) -> T:
     try:
         return msgspec.json.decode(read_text(path), type=schema)
     except msgspec.DecodeError as error:

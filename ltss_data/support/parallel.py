@@ -15,13 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from typing import Any
 
 from ltss_data.support.errors import InputError
 from ltss_data.support.progress import track
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def available_cores() -> int:
@@ -37,7 +34,7 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def read_ahead(read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def read_ahead[T, R](read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`read` of each item, in order. Threads keep a few results ready, and never more."""
     ahead = min(4, available_cores() // 2) or 1
     with ThreadPoolExecutor(ahead) as threads:
@@ -49,7 +46,7 @@ def read_ahead(read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
             yield pending.popleft().result()
 
 
-def map_chunks(
+def map_chunks[T, R](
     function: Callable[[Sequence[T]], R], items: Sequence[T], description: str, workers: int | None = None
 ) -> Iterator[R]:
     """`function` of each run of consecutive items, in order, with a progress bar.
@@ -78,7 +75,7 @@ def map_chunks(
             yield result
 
 
-def _in_threads(job: Callable[[int], R], count: int, workers: int) -> Iterator[R]:
+def _in_threads[R](job: Callable[[int], R], count: int, workers: int) -> Iterator[R]:
     pool = ThreadPoolExecutor(workers)
     try:
         yield from pool.map(job, range(count))
@@ -86,7 +83,7 @@ def _in_threads(job: Callable[[int], R], count: int, workers: int) -> Iterator[R
         pool.shutdown(cancel_futures=True)
 
 
-def _in_processes(job: Callable[[int], R], count: int, workers: int) -> Iterator[R]:
+def _in_processes[R](job: Callable[[int], R], count: int, workers: int) -> Iterator[R]:
     """Each worker has a pipe of its own. ProcessPoolExecutor shares one, and hangs if a worker dies as it writes."""
     processes: dict[Connection, BaseProcess] = {}
     try:

@@ -9,11 +9,8 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from typing import TypeVar
 
 from ltss_data.support.errors import InputError
-
-T = TypeVar("T")
 
 
 def is_plugin_name(name: object) -> bool:
@@ -36,7 +33,7 @@ def import_module(name: str) -> object:
         raise InputError(f"No module is named '{name}'. Install it, or run ltss from its folder.") from error
 
 
-def import_plugin(name: str, base: type[T]) -> type[T]:
+def import_plugin[T](name: str, base: type[T]) -> type[T]:
     module, _, path = name.strip().partition(":")
     if "<locals>" in path:  # only its own program can have it
         return loaded_plugin(name, base)
@@ -48,13 +45,13 @@ def import_plugin(name: str, base: type[T]) -> type[T]:
     return require_subclass(found, base, name)
 
 
-def require_subclass(found: object, base: type[T], name: object) -> type[T]:
+def require_subclass[T](found: object, base: type[T], name: object) -> type[T]:
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{name} is not a subclass of {base.__module__}.{base.__name__}. Name one.")
     return found
 
 
-def loaded_classes(base: type[T]) -> list[type[T]]:
+def loaded_classes[T](base: type[T]) -> list[type[T]]:
     """It and all that derive from it."""
     classes = [base]
     for cls in classes:
@@ -62,7 +59,7 @@ def loaded_classes(base: type[T]) -> list[type[T]]:
     return classes
 
 
-def loaded_plugin(name: str, base: type[T]) -> type[T]:
+def loaded_plugin[T](name: str, base: type[T]) -> type[T]:
     """Of classes that were defined twice, as in a notebook, the later one."""
     for cls in reversed(loaded_classes(base)):
         if name_of(cls, {}) == name:

@@ -1,5 +1,6 @@
 """Batches. A sample depends only on the seed and its position in the stream, so a run resumes exactly."""
 
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -87,6 +88,7 @@ class Batches(Dataset):
             collate_fn=_unchanged if is_shared else pickle.dumps,
             pin_memory=processes.device.type == "cuda" and is_shared,
             worker_init_fn=_leave_signals_to_parent,
+            multiprocessing_context=_start_method() if workers else None,
         )
         for batch in loader if is_shared else map(pickle.loads, loader):
             if isinstance(batch, InputError):
@@ -111,6 +113,12 @@ class Batches(Dataset):
 
 def _unchanged(batch: object) -> object:
     return batch
+
+
+def _start_method() -> str | None:
+    """Under Python's default, each worker would import torch anew, and run a script that has no `__main__` guard."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return "fork" if sys.platform == "linux" and chosen != "spawn" else chosen
 
 
 def _leave_signals_to_parent(worker: int) -> None:

@@ -24,7 +24,7 @@ class PatchPaste:
         in_tail = ~np.isin(np.arange(len(counts.names)), np.intersect1d(by_images, by_pixels))
         # The root spares a class of one image from being shown as often as a class of twenty.
         odds = in_tail * np.sqrt(counts.weights("image"))
-        self.shares = odds / max(1, odds.sum())
+        self.shares = odds / max(1.0, float(odds.sum()))
         self.holders = {label: counts.rows[counts.classes == label] for label in np.flatnonzero(odds).tolist()}
 
     def __call__(self, crop: Crop, load: Callable[[int], Crop], rng: np.random.Generator) -> None:

@@ -62,7 +62,8 @@ class FeatureCache:
         if key not in self.parts:
             self.parts[key] = part, _digest(part)
         digest = hashlib.sha256(self.parts[key][1])
-        digest.update(repr((image.shape, image.dtype, torch.is_autocast_enabled("cpu"))).encode())
+        precision = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        digest.update(repr((image.shape, image.dtype, precision)).encode())
         digest.update(_bytes_of(image.movedim(1, 3)))
         return f"{digest.hexdigest()[:32]}.safetensors"
 

@@ -4,16 +4,13 @@ import math
 from collections.abc import Callable
 from functools import lru_cache, wraps
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-T = TypeVar("T")
 
-
-def constant(function: Callable[..., T]) -> Callable[..., T]:
+def constant[T](function: Callable[..., T]) -> Callable[..., T]:
     """For tensors that depend on shapes alone. They are remembered, unless a compiler is to fuse them."""
     remembered = lru_cache(maxsize=32)(torch.inference_mode(False)(function))  # training may use what scoring made
 

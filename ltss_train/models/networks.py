@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import timm
 import torch
@@ -11,8 +11,6 @@ from torch import Tensor, nn
 
 from ltss_data.support.errors import InputError, unknown
 from ltss_train.settings import BackboneSettings, Settings
-
-T = TypeVar("T")
 
 PADDING_MULTIPLE = 32
 
@@ -46,7 +44,7 @@ def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any
         ) from error
 
 
-def try_other_size(network: Callable[[Tensor], T], settings: Settings, needs: str) -> T:
+def try_other_size[T](network: Callable[[Tensor], T], settings: Settings, needs: str) -> T:
     height, width = settings.crop
     try:
         return network(torch.empty(1, 3, height + 32, width))

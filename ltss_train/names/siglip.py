@@ -1,6 +1,7 @@
 """SigLIP's two towers (Zhai et al., 2023; Tschannen et al., 2025). The layers have the names of its checkpoints."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors
@@ -15,6 +16,7 @@ from ltss_data.support.files import read_json
 from ltss_train.models.networks import brief
 
 EPS = 1e-6
+PAD = 0  # for a tokenizer that does not pad by itself
 TEXTS_AT_ONCE = 64
 
 
@@ -133,14 +135,18 @@ class Checkpoint:
             tower = nn.ModuleDict({"encoder": _encoder(shape), "final_layer_norm": norm, "head": head})
         tower.load_state_dict(weights, assign=True)
         tower.to(device)
-        tokenizer = Tokenizer.from_file(str(self._file("tokenizer.json")))
-        # It was trained on lower case, padded to its full length, and reads the last position.
-        tokenizer.enable_truncation(len(positions))
-        tokenizer.enable_padding(length=len(positions), pad_id=(tokenizer.padding or {}).get("pad_id", 0))
-        ids = torch.tensor([encoding.ids for encoding in tokenizer.encode_batch([text.lower() for text in texts])])
+        ids = self.token_ids(texts, len(positions))
         layers = tower.get_submodule("encoder.layers")
         last = [layers((words[part] + positions).to(device))[:, -1] for part in ids.split(TEXTS_AT_ONCE)]
         return F.normalize(head(norm(torch.cat(last))).float(), dim=1)
+
+    def token_ids(self, texts: list[str], length: int) -> Tensor:
+        """(N, length). The tower was trained on lower case, padded to its full length, and reads the last position."""
+        tokenizer: Any = Tokenizer.from_file(str(self._file("tokenizer.json")))
+        if hasattr(tokenizer, "compile"):  # from 1.0 on; `transformers` holds its users at 0.23
+            tokenizer = tokenizer.compile()
+        rows = [encoding.ids for encoding in tokenizer.encode_batch([text.lower() for text in texts])]
+        return torch.tensor([ids[:-1][: length - 1] + ids[-1:] + [PAD] * (length - len(ids)) for ids in rows])
 
     def _tensors(self, prefix: str) -> dict[str, Tensor]:
         path = self._file("model.safetensors")

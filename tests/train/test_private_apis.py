@@ -1,6 +1,7 @@
 """What ltss assumes of the parts of torch and timm that they do not promise. After an upgrade, these fail first."""
 
 import copy
+import platform
 
 import pytest
 import timm
@@ -57,9 +58,9 @@ def test_conv_forward_is_the_convolution_with_other_weights(padding_mode):
     assert ours._conv_forward(maps, other.weight, other.bias).equal(other(maps))
 
 
-def test_torch_says_whether_the_cpu_has_bf16():
-    """`narrow_type` asks these two."""
-    assert {type(torch.cpu._is_avx512_bf16_supported()), type(torch.cpu._is_amx_tile_supported())} == {bool}
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors have other features")
+def test_torch_names_the_cpus_features_as_narrow_type_does():
+    assert {"amx_bf16", "avx512_bf16", "sse4a"} <= torch.cpu.get_capabilities().keys()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -11,13 +11,12 @@ from ltss_data.masks.pillow import open_image
 from ltss_data.masks.read import read_bytes
 from ltss_data.support import sources
 
-T = TypeVar("T")
 Look = Literal["photo", "flat", "unclear"]
 _SAMPLED_ROWS = 64
 _MAX_PIXELS = 30_000_000  # larger files take too long to decode for a glance
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """The first, the last and some between."""
     places = {round(step * (len(items) - 1) / (count - 1)) for step in range(count)}
     return [items[place] for place in sorted(places)] if items else []

@@ -20,7 +20,10 @@ def digest(items):
 def test_its_record_resumes_to_the_same_losses(scenes):
     shutil.copytree(scenes, "scenes")
     run = resume(shutil.copytree(STORED / "0.1.0", "run"), device="cpu")
-    assert read_json(run.folder / "run.json", dict)["settings"] == run.record.settings | {"device": "cpu"}
+    assert read_json(run.folder / "run.json", dict)["settings"] == run.record.settings | {
+        "device": "cpu",
+        "compile": None,
+    }
     assert [record["loss"] for record in run.metrics()[:2]] == pytest.approx([93.2916, 80.2447], rel=0.01)
 
 

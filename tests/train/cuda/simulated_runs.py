@@ -42,7 +42,7 @@ def test_every_model_trains_and_validates(scenes, model):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_trains_with_one_wait_a_step(scenes, method):
+def test_every_method_trains_with_one_wait_a_step(scenes, tiny_name_model, method):
     first = {"init": str(train(scenes, **QUICK | {"device": "cpu"}).folder)} if METHODS[method].second_stage else {}
     with gpu() as card:
         run = train(scenes, method=method, **first, **QUICK)

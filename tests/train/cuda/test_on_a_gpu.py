@@ -46,7 +46,7 @@ def first_stage(scenes, tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", ["baseline", *METHODS, "fm,rfs", "fm,copy-paste", "fm,seesaw", "fm,x-paste"])
-def test_the_paper_preset_under_mixed_precision(scenes, first_stage, method):
+def test_the_paper_preset_under_mixed_precision(scenes, first_stage, tiny_name_model, method):
     if method in METHODS and METHODS[method].second_stage:
         run = train(scenes, method=method, init=str(first_stage.folder), device="cuda")
     else:

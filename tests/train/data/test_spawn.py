@@ -1,7 +1,9 @@
-"""Loader workers get their split by pickle on Windows, macOS and Python 3.14."""
+"""Loader workers get their split by pickle on Windows and macOS."""
 
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -29,11 +31,10 @@ def every_split(root):
     yield open_dataset(write("plain/ltss.toml", 'masks = "masks"\nimages = "images"')).split()
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_every_layout_gives_the_same_samples_in_a_fresh_process(method, tmp_path):
+def test_every_layout_gives_the_same_samples_in_a_fresh_process(tmp_path):
     splits = list(every_split(tmp_path))
     first_ids = [split.ids[0] for split in splits]
-    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as child:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         samples = list(child.map(Split.sample, splits, first_ids))
     for split, image_id, sample in zip(splits, first_ids, samples, strict=True):
         for received, expected in zip(sample, split.sample(image_id)):
@@ -56,6 +57,13 @@ def test_a_spawned_loader_worker_gets_a_users_own_model_and_method(tmp_path, spa
         for method, workers in (("toy_queries:Blackout", 1), ("toy_queries:Blackout", 0), ("baseline", 0))
     )
     assert spawned == plain != without
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a script needs its guard")
+def test_a_script_without_a_main_guard_trains_with_workers(scenes):
+    call = f"ltss_train.train({str(scenes)!r}, steps=1, workers=1, **{TINY})"
+    write("script.py", f"import ltss_train\n{call}\nprint('end')")
+    assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout == "end\n"
 
 
 @pytest.mark.parametrize("method", ["copy-paste", "x-paste", "tail"])

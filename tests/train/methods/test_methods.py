@@ -9,7 +9,7 @@ from ltss_train import plan, train
 from ltss_train.methods import METHODS
 from networks import flat_gradient
 
-FIRST_STAGES = [name for name, method in METHODS.items() if not method.second_stage]
+FIRST_STAGES = [name for name, method in METHODS.items() if name != "names" and not method.second_stage]
 
 
 @pytest.fixture(scope="module")

@@ -140,7 +140,7 @@ def test_methods_on_per_pixel_models(scenes, model):
     assert "no queries" in refusal("train", scenes, "--model", model, "--method", "fm,rfs", "--dry-run")
     assert "Queries" not in text_of("train", scenes, "--model", model, "--method", "rfs", "--dry-run")
     baseline = flat_gradient(*first_batch(plan(scenes, model=model, **TINY)))
-    for method in sorted(name for name, own in METHODS.items() if name != "fm" and not own.second_stage):
+    for method in sorted(name for name, own in METHODS.items() if name not in ("fm", "names") and not own.second_stage):
         gradient = flat_gradient(*first_batch(plan(scenes, model=model, method=method, **TINY)))
         assert gradient.isfinite().all() and not gradient.equal(baseline), method
 
