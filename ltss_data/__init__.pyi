@@ -23,6 +23,7 @@ from .scoring.run_scores import save_scores as save_scores
 from .scoring.tables import export_comparison as export_comparison
 from .stats.measures import frequency_groups as frequency_groups
 from .stats.measures import gini as gini
+from .subsets.adding import add_batch as add_batch
 from .subsets.build import build_control as build_control
 from .subsets.build import build_subset as build_subset
 from .subsets.splitting import split_dataset as split_dataset

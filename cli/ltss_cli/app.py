@@ -10,7 +10,16 @@ from typing import Annotated, Any
 
 import typer
 
-from ltss_cli import cache_command, data_commands, demo, score_commands, subset_commands, sweep_command, train_commands
+from ltss_cli import (
+    cache_command,
+    data_commands,
+    demo,
+    labelling_commands,
+    score_commands,
+    subset_commands,
+    sweep_command,
+    train_commands,
+)
 from ltss_cli.console import attached, say
 from ltss_cli.source import Source
 from ltss_data.datasets.workspace import Workspace
@@ -18,6 +27,7 @@ from ltss_data.support.errors import InputError, is_out_of_memory
 from ltss_data.support.parallel import keep_freed_memory
 
 TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock", "tokenizers")
+READING_FLAGS = ("split", "format", "classes", "ignore", "palette", "snap", "skip_bad", "photos")
 INSTALL_ADVICE = 'In a clone of ltss, run: pip install ".[train]"'
 
 app = typer.Typer(
@@ -93,11 +103,9 @@ register(data_commands.check)
 register(subset_commands.split)
 register(subset_commands.export)
 register(score_commands.report, runs_models=True)
-register(
-    score_commands.predict,
-    without=("split", "format", "classes", "ignore", "palette", "snap", "skip_bad", "dataset", "workers"),
-    runs_models=True,
-)
+register(score_commands.predict, without=(*READING_FLAGS, "dataset", "workers"), runs_models=True)
+register(labelling_commands.mine, without=READING_FLAGS, runs_models=True)
+register(labelling_commands.add, without=("split",))
 register(score_commands.calibrate, runs_models=True)
 register(score_commands.compare, runs_models=True)
 register(sweep_command.sweep, without=("split",), runs_models=True)

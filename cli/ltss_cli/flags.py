@@ -40,6 +40,8 @@ TileSide = Annotated[
     ),
 ]
 Precision = Annotated[Literal["fp32", "bf16"], Option(help="Of the network.", rich_help_panel="Inference")]
+LabelFormat = Annotated[str, Option("--format", help="Of the labels: masks, coco, cvat, labelme or yolo.")]
+Confidence = Annotated[bool, Option("--confidence", help="Also write how sure the model is of each pixel.")]
 
 
 def listed(text: str | None) -> list[str] | None:

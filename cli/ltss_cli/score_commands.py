@@ -215,6 +215,8 @@ def predict(
         ),
     ],
     out: Annotated[Path | None, Option(help="A new folder. By default one in the workspace.")] = None,
+    format: flags.LabelFormat = "masks",
+    confidence: flags.Confidence = False,
     overlays: Annotated[bool, Option(help="Also draw the labels over each image, with a legend.")] = True,
     weights: flags.Weights = "last",
     device: flags.Device = "auto",
@@ -225,7 +227,7 @@ def predict(
     tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
 ) -> None:
-    """Write label images and overlays."""
+    """Write labels, as masks or for an annotation tool, and overlays."""
     from ltss_data.support.outputs import dataset_around
     from ltss_train.prediction.label_files import predict_files
     from ltss_train.prediction.predictor import Predictor
@@ -239,7 +241,7 @@ def predict(
         run, weights, device, _inference(sliding, flip, scales, precision, tile_side), calibrated
     )
     out = out or source.workspace.new_path("predictions", run.folder.resolve().name)
-    count = predict_files(predictor, paths[-1], out, overlays)
+    count = predict_files(predictor, paths[-1], out, overlays, format, confidence)
     source.remember_run(run)
     show_json({"images": count, "out": str(out)}) if source.json else say(f"Predictions for {count:,}: {out}")
 

@@ -47,6 +47,7 @@ class Source:
     palette: Annotated[Literal["index", "colour"] | None, _flag(help="What holds the label in palette masks.")] = None
     snap: Annotated[bool, _flag("--snap", help="Turn stray values into the nearest class.")] = False
     skip_bad: Annotated[bool, _flag("--skip-bad", help="Go on without unreadable masks.")] = False
+    photos: Annotated[Path | None, _flag(help="The folder of the pictures, if the labels came without them.")] = None
     dataset: Annotated[Path | None, _flag(help="Where the dataset of a manifest or a run is.")] = None
     workers: Annotated[int | None, _flag(min=0, help="Processes that read files. By default all cores.")] = None
     plugin: Annotated[
@@ -76,6 +77,7 @@ class Source:
             self.palette,
             self.snap,
             self.skip_bad,
+            str(self.photos) if self.photos else None,
         )
 
     def announce(self, text: str) -> None:
@@ -119,7 +121,7 @@ class Source:
 
         chain = self.workspace.chain()
         if isinstance(dataset, Subset):
-            is_split = dataset.manifest.parameters.get("strategy") == "split"
+            is_split = dataset.manifest.parameters.get("strategy") in ("split", "add")
             return chain.naming_manifest(dataset.path, dataset.base.path, dataset.options, is_split)
         return chain.naming_dataset(dataset.path, dataset.options)
 

@@ -54,7 +54,7 @@ def build_subset(
     targets = [out, control_out] if control else [out]
     source.guard([*targets, plot], dataset)
     for target in filter(None, targets):
-        _check_out(target, force)
+        check_manifest_path(target, force)
     check_plot(plot)
     manifest = build.build_subset(
         dataset,
@@ -78,9 +78,9 @@ def build_subset(
         whole = dataset.split(source.split)
         subsets = {label: whole.select(subset.train).distribution() for label, subset in manifests.items()}
         draw(plot, {"source": whole.distribution()} | subsets, force, "subset")
-    paths = {"manifest": _write(source, manifest, out, name, force)}
+    paths = {"manifest": save_manifest(source, manifest, out, name, force)}
     if control:
-        paths["control"] = _write(source, manifests["control"], control_out, f"{name}-control", force)
+        paths["control"] = save_manifest(source, manifests["control"], control_out, f"{name}-control", force)
     source.remember(dataset, manifest=paths["manifest"], run=None)
 
     statistics = manifest.statistics
@@ -128,14 +128,14 @@ def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> No
         say(f"This is a rebuilt {definition.title}, not the authors' own list of images, which was never released.")
 
 
-def _check_out(out: Path, force: bool) -> None:
+def check_manifest_path(out: Path, force: bool) -> None:
     if out.suffix.lower() != ".json" or out.is_dir():
         raise InputError(f"{out}: a manifest is a file whose name ends in .json.")
     if not force:
         require_new(out, FORCE)
 
 
-def _write(source: Source, manifest: "Manifest", out: Path | None, name: str, force: bool) -> str:
+def save_manifest(source: Source, manifest: "Manifest", out: Path | None, name: str, force: bool) -> str:
     from ltss_data.datasets.manifest import write_manifest
 
     path = out or source.workspace.new_path("manifests", name, ".json")
@@ -156,14 +156,17 @@ def split(
     force: Force = False,
 ) -> None:
     """Cut train, val and test splits that keep rare classes on every side."""
+    from ltss_data.datasets.manifest import read_manifest
     from ltss_data.subsets.splitting import split_dataset
 
-    dataset = source.open(path, "dataset")
+    earlier = source.workspace.chain().split
+    has_batches = earlier and os.path.exists(earlier) and read_manifest(earlier).source.additions
+    dataset = source.open(path, "split" if has_batches else "dataset")
     source.guard([out], dataset)
     if out:
-        _check_out(out, force)
+        check_manifest_path(out, force)
     manifest = split_dataset(dataset, val, test, group_by=group_by, seed=seed, split=source.split)
-    written = _write(source, manifest, out, f"{dataset.name}-split", force)
+    written = save_manifest(source, manifest, out, f"{dataset.name}-split", force)
     source.remember(dataset, split=written, manifest=written, run=None)
     if source.json:
         return show_json(manifest.statistics | {"manifest": written})

@@ -72,7 +72,7 @@ class Split:
         if missing := [listing.masks[image_id].path for image_id in self.ids if image_id not in self.pictures]:
             raise InputError(
                 f"{self.origin}: no picture has the name of {plural(len(missing), 'mask')}:{bullets(missing, 5)}"
-                "Give the folder that holds both pictures and masks, or state where they are in an ltss.toml."
+                "Give the folder that holds both pictures and masks, pass --photos, or state both in an ltss.toml."
             )
 
     def label_map(self, image_id: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from ltss_data.datasets.batches import Extended
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS
@@ -23,7 +24,8 @@ def folders_of(dataset: Dataset) -> list[Path]:
     # The folder of a file that describes the dataset is part of it too, unless it is a project's that holds more.
     tops = {folder.relative_to(home).parts[:1] for folder in beneath}
     is_part = len(tops) > 1 and not Path.cwd().is_relative_to(home.resolve())
-    return [base.path, *([home] if is_part else []), *sorted(on_the_way), *held]
+    batches = [batch.place for batch in base.additions.batches] if isinstance(base, Extended) else []
+    return [base.path, *([home] if is_part else []), *sorted(on_the_way), *held, *batches]
 
 
 def _file_folders(dataset: MaskDataset) -> list[Path]:

@@ -14,7 +14,6 @@ from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.masks.copies import SIDE, candidates, is_copy, thumbnail_of
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
-from ltss_data.masks.read import read_bytes
 from ltss_data.stats.parquet import bytes_column, number_column, read_table, write_table
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import Stored
@@ -81,7 +80,7 @@ def _identity(split: Split, image_id: str, stamp: int) -> Identity:
 
 
 def picture_identity(image_id: str, file: PictureFile, picture: np.ndarray) -> Identity:
-    image, content = as_image(picture), read_bytes(file.path)
+    image, content = as_image(picture), file.data()
     if all(low == high for low, high in image.getextrema()):  # type: ignore[misc]
         content += image_id.encode()  # blank pictures are alike without being copies of each other
     return Identity(

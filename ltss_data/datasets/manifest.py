@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from ltss_data.datasets.batches import Additions, Extended
 from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.formats.core.layout import SPLITS
 from ltss_data.labels.class_files import read_class_table
@@ -17,7 +18,7 @@ from ltss_data.support.files import Stored, read_json, require_version, write_js
 from ltss_data.support.outputs import open_output
 from ltss_data.support.progress import log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which only a manifest with added batches needs
 
 
 class Origin(msgspec.Struct):
@@ -36,6 +37,7 @@ class Source(msgspec.Struct, kw_only=True):
     classes: list[str]
     has_pixels: bool
     origins: dict[str, Origin]
+    additions: Additions | msgspec.UnsetType = msgspec.UNSET
 
 
 class Manifest(Stored, kw_only=True, omit_defaults=True):
@@ -64,10 +66,17 @@ def make_manifest(
             drawn[name] = name, dataset.split(name).ids
         elif name != "train":
             log.warning(f"The dataset's own {name} split is not in this manifest.")
-    base = dataset.base
+    if isinstance(dataset, Subset):
+        drawn = {name: (dataset.drawn_from[parent], ids) for name, (parent, ids) in drawn.items()}
+    return manifest_of(dataset.base, drawn, parameters, statistics)
+
+
+def manifest_of(
+    base: Dataset, drawn: dict[str, tuple[str, list[str]]], parameters: dict[str, Any], statistics: dict[str, Any]
+) -> Manifest:
+    """`drawn` has each list, after the split of `base` that it is from."""
     origins = {}
-    for name, (parent, ids) in drawn.items():
-        origin = dataset.drawn_from[parent] if isinstance(dataset, Subset) else parent
+    for name, (origin, ids) in drawn.items():
         counts = base.split(origin).counts
         checksums = counts.select(ids).checksums(counts.pixels is not None)
         origins[name] = Origin(origin, len(counts), counts.fingerprint(), checksums.astype(">u4").tobytes().hex())
@@ -78,9 +87,11 @@ def make_manifest(
         classes=counts.names,
         has_pixels=counts.pixels is not None,
         origins=origins,
+        additions=base.additions if isinstance(base, Extended) else msgspec.UNSET,
     )
     ids_of = {name: sorted(ids) for name, (_, ids) in drawn.items()}
-    return Manifest(FORMAT_VERSION, parameters=parameters, statistics=statistics, source=source, **ids_of)
+    version = FORMAT_VERSION if source.additions else 1
+    return Manifest(version, parameters=parameters, statistics=statistics, source=source, **ids_of)
 
 
 def portable_options(options: ReadOptions) -> ReadOptions:
@@ -96,7 +107,13 @@ def write_manifest(path: str | Path, manifest: Manifest, force: bool = False) ->
     """`force` replaces a file that is there."""
     path, location = Path(path), manifest.source.location
     source = replace(manifest.source, location=location and relative_location(Path(location), path.parent))
-    with open_output(path, [Path(location)] if location else [], force) as temporary:
+    keep_out = [Path(location)] if location else []
+    if additions := source.additions:
+        places = [batch.place for batch in additions.batches]
+        spellings = [[*filter(None, [relative_location(place, path.parent)]), str(place)] for place in places]
+        batches = [replace(batch, locations=own) for batch, own in zip(additions.batches, spellings)]
+        source, keep_out = replace(source, additions=replace(additions, batches=batches)), keep_out + places
+    with open_output(path, keep_out, force) as temporary:
         write_json(temporary, replace(manifest, source=source))
 
 
@@ -111,6 +128,8 @@ def read_manifest(path: str | Path) -> Manifest:
             raise InputError(f"{path}: its {name} list was edited. Build a manifest from a list with --from-list.")
     if manifest.source.location:
         manifest.source.location = os.path.normpath(path.resolve().parent / manifest.source.location)
+    for batch in manifest.source.additions.batches if manifest.source.additions else ():
+        batch.locations = [os.path.normpath(path.resolve().parent / place) for place in batch.locations]
     return manifest
 
 
@@ -130,7 +149,8 @@ class Subset(Dataset):
         inherited = {name: name for name in base.split_names if name not in ("train", *drawn_from.values())}
         self.drawn_from = inherited | drawn_from
         super().__init__(path, base.options, "manifest", [name for name in SPLITS if name in self.drawn_from])
-        self.manifest, self._base = manifest, base
+        additions = manifest.source.additions
+        self.manifest, self._base = manifest, Extended(base, additions) if additions else base
 
     @property
     def base(self) -> Dataset:
@@ -156,6 +176,11 @@ class Subset(Dataset):
             raise InputError(
                 f"{split.origin} is not the data that {self.path} was built from:{bullets(differences)}"
                 "Pass --dataset with an unchanged copy, or build the manifest again."
+                + (
+                    " If an added batch has changed, run `ltss add` on it again."
+                    if self.manifest.source.additions
+                    else ""
+                )
             )
         return split.select(self.manifest.lists[name])
 

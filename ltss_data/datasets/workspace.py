@@ -23,9 +23,10 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
 
     dataset: str | None = None
     options: ReadOptions = ReadOptions()
-    split: str | None = None  # the manifest of `ltss split`, which later subsets are drawn from
+    split: str | None = None  # the manifest of `ltss split` or `ltss add`, which later subsets are drawn from
     manifest: str | None = None
     run: str | None = None
+    mined: str | None = None  # the folder that `ltss mine` wrote
 
     def naming_dataset(self, dataset: Path, options: ReadOptions) -> "Chain":
         """A different link drops those after it. The same one changes nothing."""
@@ -34,7 +35,7 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
     def naming_manifest(self, manifest: Path, dataset: Path, options: ReadOptions, is_split: bool) -> "Chain":
         if (self.manifest, self.dataset) == (str(manifest), str(dataset)):
             return self
-        return Chain(str(dataset), options, str(manifest) if is_split else None, str(manifest))
+        return Chain(str(dataset), options, str(manifest) if is_split else None, str(manifest), None, self.mined)
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,13 @@ def void_value(classes: int) -> int:
     return 255 if classes < 256 else 65535
 
 
-def save_labels(path: Path, labels: np.ndarray, classes: int) -> None:
-    """Train ids as a grey PNG: 8-bit with void 255 where that is no class, or else 16-bit with void 65535."""
+def save_labels(path: Path, labels: np.ndarray, classes: int, coloured: bool = False) -> None:
+    """Train ids as a PNG: 8-bit with void 255 where that is no class, or else 16-bit grey with void 65535."""
+    image = Image.fromarray(labels.astype(np.uint8 if classes < 256 else np.uint16))
+    if coloured and classes < 256:
+        image.putpalette(class_colours(classes).tobytes().ljust(768, b"\0"))
     with atomic(path) as temporary:
-        Image.fromarray(labels.astype(np.uint8 if classes < 256 else np.uint16)).save(temporary)
+        image.save(temporary)
 
 
 def overlay(picture: Image.Image, labels: np.ndarray, classes: int) -> Image.Image:

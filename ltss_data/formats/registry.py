@@ -1,26 +1,36 @@
 """The formats, and the choice among them. Their order changes nothing."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ltss_data.formats.class_folders import ClassFolders
 from ltss_data.formats.coco.format import Coco
 from ltss_data.formats.core.config import stated_classes
 from ltss_data.formats.core.format import Claim, Contents, Evidence, Format
-from ltss_data.formats.core.layout import Layout
+from ltss_data.formats.core.layout import Layout, Listing
+from ltss_data.formats.core.picture_paths import photos_by_name
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.count_table import Counts
+from ltss_data.formats.cvat import Cvat
 from ltss_data.formats.folders import Folders
 from ltss_data.formats.known import KNOWN, KnownDataset
 from ltss_data.formats.label_list import LabelList
+from ltss_data.formats.labelme import LabelMe
 from ltss_data.formats.ltss_toml import StatedPaths
 from ltss_data.formats.scan_table import ScanTable
 from ltss_data.formats.unread import Unread
 from ltss_data.formats.voc import VocAugmented, VocExport
+from ltss_data.formats.yolo import Yolo
 from ltss_data.support.errors import InputError
 from ltss_data.support.plugins import import_plugin, is_plugin_name, name_of
 
-BUILT_IN = [ClassFolders, Coco, Counts, Folders, LabelList, ScanTable, StatedPaths, Unread, VocAugmented, VocExport]
+BUILT_IN: list[type[Format]] = [
+    *(Folders, StatedPaths, VocAugmented, VocExport),
+    *(Coco, Cvat, LabelMe, Yolo),
+    *(ClassFolders, Counts, LabelList, ScanTable, Unread),
+]
 
 Rank = tuple[bool, bool, Evidence]
 
@@ -55,7 +65,16 @@ def read(target: Target) -> tuple[Format, Contents]:
             encodings = {"declared": contents.adopting(table, target.toml)}
             contents = replace(contents, encodings=encodings, class_folders=[])
         contents = replace(contents, ignore=contents.ignore + target.config.ignored)
+        if photos := target.options.photos:
+            splits = {name: partial(_with_photos, listing, photos) for name, listing in contents.splits.items()}
+            contents = replace(contents, splits=dict(splits))
     return format, contents
+
+
+def _with_photos(listing: Callable[[], Listing], folder: str) -> Listing:
+    listed, find = listing(), photos_by_name(folder)
+    pictures = {image_id: picture for image_id in listed.masks if (picture := find(image_id))}
+    return replace(listed, pictures=pictures.copy)
 
 
 def _best_claim(target: Target) -> tuple[Format, Claim]:

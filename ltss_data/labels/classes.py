@@ -82,6 +82,15 @@ class ClassTable(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
 
+def name_key(name: str) -> str:
+    """Equal for spellings of one name: 'Traffic light', 'traffic_light'."""
+    return re.sub(r"(?<=\w)-(?=\w)|[\s_]+", " ", name).strip().casefold()
+
+
+def is_background(name: str) -> bool:
+    return name_key(name) in ("background", "bg")
+
+
 def parse_number(text: str) -> int | None:
     match = re.fullmatch(r"\s*([-+]?[0-9]{1,10})(\.0+)?\s*", text)
     return int(match[1]) if match else None

@@ -25,12 +25,14 @@ class ReadOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     palette: Literal["index", "colour"] | None = None  # what holds the label in palette masks
     snap: bool = False  # a stray value becomes the nearest class
     skip_bad: bool = False  # unreadable masks are left out
+    photos: str | None = None  # the folder of the pictures, for an export that came without them
 
     def __post_init__(self) -> None:
         """Python callers may give a Format's class, a Path, and numbers, RGB triples or a single value to ignore."""
         force_setattr(self, "format", self.format_name)
-        if isinstance(self.classes, os.PathLike | str):
-            force_setattr(self, "classes", os.path.abspath(os.path.expanduser(self.classes)))
+        for key in ("classes", "photos"):
+            if isinstance(path := getattr(self, key), os.PathLike | str):
+                force_setattr(self, key, os.path.abspath(os.path.expanduser(path)))
         given: Any = () if self.ignore is None else self.ignore
         values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         texts = (",".join(map(str, value)) if isinstance(value, tuple | list) else str(value) for value in values)

@@ -30,6 +30,7 @@ class Kind(IntEnum):
     PALETTE = 3  # index << 24 | colour
     COLOUR = 4  # alpha << 24 | colour, where a colour is R + 256·G + 65536·B
     FEW_GREYS = 5  # of 1, 2 or 4 bits: value << 24 | the colour that shows it
+    TRAIN_IDS = 6  # of an image that was added to a dataset, and not of any file
 
 
 class UnreadableError(InputError):

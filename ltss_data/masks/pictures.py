@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,21 @@ if TYPE_CHECKING:
 
 # The sample that a range is taken from
 MAX_HEADERS, MAX_PICTURES, MAX_SAMPLES = 2000, 200, 500_000_000
+
+
+class Header(NamedTuple):
+    stored: tuple[int, int]  # height and width
+    orientation: int
+
+    @classmethod
+    def of(cls, image: "Image.Image") -> "Header":
+        # Pillow turns a TIFF by itself, and would decode all of a PNG in search of a tag.
+        has_tag = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
+        return cls(image.size[::-1], image.getexif().get(ORIENTATION, 1) if has_tag else 1)
+
+    @property
+    def upright(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.orientation in (5, 6, 7, 8) else self.stored
 
 
 @dataclass(slots=True)
@@ -54,6 +69,11 @@ class PictureFile:
         if mask_size and mask_size != (height, width):
             raise SizeError(f"it is {width}×{height} and its mask is {mask_size[1]}×{mask_size[0]}")
         return picture
+
+    def upright_size(self) -> tuple[int, int]:
+        """The (height, width) of what `read` gives, without decoding it."""
+        with open_image(self.data()) as image:
+            return Header.of(image).upright
 
     def exif_turn(self) -> tuple[int, tuple[int, int]] | None:
         """The EXIF orientation and the stored (width, height), if the tag asks for a turn or a flip."""

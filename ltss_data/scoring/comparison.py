@@ -1,13 +1,14 @@
 """Several models on one split, as in the paper's Table II: differences from the first, with paired intervals."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.manifest import read_manifest
 from ltss_data.runs.leaks import Seen
 from ltss_data.runs.run import RECORD_FILE, Run
 from ltss_data.runs.runtime import RUNTIME_KEYS
@@ -75,14 +76,18 @@ def compare(
     first = entries[0].evaluation
     groups = group_classes(first.weights, grouping, levels)
     for entry in entries[1:]:
-        if entry.evaluation.names != first.names:
+        has_grown = _has_grown(entry, entries[0]) or _has_grown(entries[0], entry)
+        shared = min(len(entry.evaluation.names), len(first.names)) if has_grown else None
+        if entry.evaluation.names[:shared] != first.names[:shared]:
             raise InputError(f"{entry.label} has other classes than {entries[0].label}, so they cannot be compared.")
         if not allow_mixed and not _paired(entry, entries[0]):
             raise InputError(
                 f"{entry.label} and {entries[0].label} were scored on different images or masks. "
                 "Pass --allow-mixed to compare them without paired intervals."
             )
-        if not allow_mixed and group_classes(entry.evaluation.weights, grouping, list(groups)) != groups:
+        if has_grown:
+            log.info(f"Images were added between {entries[0].label} and {entry.label}. The groups are the first's.")
+        elif not allow_mixed and group_classes(entry.evaluation.weights, grouping, list(groups)) != groups:
             raise InputError(
                 f"{entry.label} and {entries[0].label} were trained on data with different groups. "
                 f"Pass --allow-mixed to use the groups of {entries[0].label} for all."
@@ -102,6 +107,14 @@ def compare(
         "grouping": grouping,
         "seen_images": max(entry.evaluation.about.get("seen", {}).get("kept", 0) for entry in entries),
     }
+
+
+def _has_grown(later: Entry, earlier: Entry) -> bool:
+    """Whether the later run was trained on the images of the earlier one, and on others from `ltss add`."""
+    if later.run is None or earlier.run is None or not later.run.record.data.has_manifest:
+        return False
+    has_batches = bool(read_manifest(later.run.folder / "manifest.json").source.additions)
+    return has_batches and set(later.run.counts.ids) > set(earlier.run.counts.ids)
 
 
 def _by_recipe(entries: list[Entry]) -> list[list[Entry]]:
@@ -129,15 +142,14 @@ def _is_another_seed(first: Entry, second: Entry) -> bool:
 
 def _paired(first: Entry, second: Entry) -> bool:
     masks = {entry.evaluation.about.get("masks") for entry in (first, second)} - {None}
-    return len(masks) < 2 and first.evaluation.truth.fingerprint() == second.evaluation.truth.fingerprint()
+    truths = {replace(entry.evaluation.truth, names=[]).fingerprint() for entry in (first, second)}
+    return len(masks) < 2 and len(truths) < 2
 
 
 def _scores(family: list[Entry], members: list[int]) -> np.ndarray:
     """(seeds, 1 + resamples)"""
-    scored = family[0].evaluation.tallies.scored("truth")
-    return np.stack(
-        [entry.evaluation.tallies.miou(np.array([m for m in members if scored[m]], int)) for entry in family]
-    )
+    scored = np.intersect1d(np.flatnonzero(family[0].evaluation.tallies.scored("truth")), np.array(members, int))
+    return np.stack([entry.evaluation.tallies.miou(scored) for entry in family])
 
 
 def _row(family: list[Entry], reference: list[Entry], columns: dict[str, list[int]]) -> dict[str, Any]:
@@ -159,8 +171,11 @@ def _row(family: list[Entry], reference: list[Entry], columns: dict[str, list[in
 
 def _movers(family: list[Entry], reference: list[Entry]) -> dict[str, list[dict[str, Any]]]:
     first = reference[0].evaluation
-    ours, theirs = (np.mean([entry.evaluation.tallies.iou for entry in runs], axis=0) for runs in (family, reference))
-    in_truth = first.tallies.scored("truth") & family[0].evaluation.tallies.scored("truth")
+    shared = min(len(first.names), len(family[0].evaluation.names))
+    ours, theirs = (
+        np.mean([e.evaluation.tallies.iou[:, :shared] for e in runs], axis=0) for runs in (family, reference)
+    )
+    in_truth = first.tallies.scored("truth")[:shared] & family[0].evaluation.tallies.scored("truth")[:shared]
     deltas, paired = np.where(in_truth, ours - theirs, np.nan).T, _paired(family[0], reference[0])
     groups = group_names(frequency_groups(first.weights["image"]))
 

@@ -62,11 +62,33 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def append(path: Path, data: bytes) -> None:
     try:
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.write(data)
     except OSError as error:
         raise WriteError(path, error.strerror or str(error)) from error
+
+
+class Spool:
+    """A file that grows on disk piece by piece, and appears only once it is whole."""
+
+    def __init__(self, path: Path, separator: bytes = b"") -> None:
+        self.path, self.separator, self.count = path, separator, 0
+        self.pieces = path.with_name(f".{path.name}.part")
+
+    def __len__(self) -> int:
+        return self.count
+
+    def add(self, piece: bytes) -> None:
+        append(self.pieces, self.separator + piece if self.count else piece)
+        self.count += 1
+
+    def write(self, opening: bytes, closing: bytes) -> None:
+        append(self.pieces, closing)
+        with atomic(self.path) as temporary, temporary.open("wb") as file, self.pieces.open("rb") as pieces:
+            file.write(opening)
+            shutil.copyfileobj(pieces, file)
+        self.pieces.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

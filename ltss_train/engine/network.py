@@ -37,6 +37,7 @@ class Network(nn.Module):
                     if is_out_of_memory(error):
                         raise
                     log.warning(f"The network could not be compiled ({brief(error)}). Going on without.")
+                    log.debug("Compiling failed here:", exc_info=True)
                     self.compiled = None
             if not self.narrowed:
                 return self.model(images, **guidance)

@@ -40,16 +40,14 @@ class QueryOutput(NamedTuple):
     def with_guided(self, count: int, first_layer: int = 0) -> "QueryOutput":
         """Sets the first `count` queries apart as guided ones, which are supervised from `first_layer` on."""
 
-        def part(layers: slice, queries: slice) -> QueryOutput:
-            return self._replace(
-                class_logits=self.class_logits[layers, :, queries],
-                mask_embeddings=self.mask_embeddings[layers, :, queries],
-                boxes=None if self.boxes is None else self.boxes[layers, :, queries],
+        def part(layers: slice, queries: slice, guided: QueryOutput | None) -> QueryOutput:
+            logits, embeddings = self.class_logits[layers, :, queries], self.mask_embeddings[layers, :, queries]
+            boxes = None if self.boxes is None else self.boxes[layers, :, queries]
+            return QueryOutput(
+                logits, embeddings, self.mask_features, self.earlier_features, boxes, self.groups, guided
             )
 
-        ordinary = part(layers=slice(None), queries=slice(count, None))
-        guided = part(layers=slice(first_layer, None), queries=slice(count))
-        return ordinary._replace(guided=guided)
+        return part(slice(None), slice(count, None), part(slice(first_layer, None), slice(count), None))
 
 
 class PixelOutput(NamedTuple):

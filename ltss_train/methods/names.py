@@ -3,10 +3,11 @@
 from typing import Any, ClassVar
 
 from ltss_train.methods.base import Method, Stages, no_effect
+from ltss_train.names.prior import NAME_MODEL
 
 
 class Names(Method, frozen=True):
-    presets: ClassVar[dict[str, Any]] = {"name_model": "google/siglip2-base-patch16-384"}
+    presets: ClassVar[dict[str, Any]] = {"name_model": NAME_MODEL}
 
     def apply(self, stages: Stages) -> None:
         if not stages.settings.name_model:

@@ -18,11 +18,13 @@ from ltss_train.ops.maps import resize, tokens_of
 from ltss_train.tensor_files import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
+NAME_MODEL = "google/siglip2-base-patch16-384"
 LIKENESS_SCALE = 0.08  # of the cosine between two tokens, at which one weighs 1/e in the other's region
 LEADS = -6.0, 3.0  # the range within which a name's lead over the runner-up counts
 HANDICAP = 0.5
 LEAST_RIVAL = 2.0  # the runner-up's score where there are few names
 UNSEEN_HANDICAP = 4.0
+RULED_OUT = -50.0
 
 
 class NamePrior(nn.Module):
@@ -54,6 +56,7 @@ class NamePrior(nn.Module):
 
     def revised(self, logits: Tensor, evidence: Tensor) -> Tensor:
         """(..., C). A network rules out what it never saw, so such a class starts under the likeliest named one."""
+        logits = F.pad(logits, (0, len(self.trust) - logits.shape[-1]), value=RULED_OUT)  # classes that it lacks
         is_named, is_unseen = self.trust >= 0.5, self.photos == 0
         likeliest = logits.masked_fill(~is_named | is_unseen, -torch.inf).amax(-1, keepdim=True)
         return torch.where(is_named & is_unseen, logits.maximum(likeliest - UNSEEN_HANDICAP), logits) + evidence
@@ -94,7 +97,7 @@ class WithNames(nn.Module):
     def _queries(self, images: Tensor, output: QueryOutput) -> QueryOutput:
         """A query's region is its mask. The names say which class it has, and not whether it has one."""
         masks, logits = output.last()
-        classes, no_object = logits.float().split(len(self.prior.trust), dim=2)
+        classes, no_object = logits.float().split(logits.shape[2] - 1, dim=2)
         regions = self.prior.on_tokens(masks.float().sigmoid(), images).mT
         revised = self.prior.revised(classes, self.prior.evidence(images, regions))
         logits = torch.cat([revised.log_softmax(2) + classes.logsumexp(2, keepdim=True), no_object], dim=2)

@@ -1,10 +1,14 @@
-"""Label images and overlays for a file or a folder."""
+"""Predictions for a file or a folder, in any of the formats that tools open."""
 
 from pathlib import Path
 
+import numpy as np
+
 from ltss_data.datasets.identity import picture_identity
-from ltss_data.figures.overlays import overlay_with_legend, save_labels
+from ltss_data.figures.overlays import overlay_with_legend
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, Files, stem_of
+from ltss_data.formats.core.writer import PICTURE_FOLDER
+from ltss_data.formats.writers import writer_named
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
 from ltss_data.runs.leaks import SEEN_FILE, seen_images, trained_on
@@ -16,29 +20,65 @@ from ltss_data.support.tree import walk
 from ltss_train.prediction.predictor import Predictor
 
 
-def predict_files(predictor: Predictor, images: str | Path, out: str | Path, overlays: bool = True) -> int:
-    """Writes OUT/NAME.png with train ids, and OUT/overlays/NAME.jpg. Returns how many."""
+class LabelFolder:
+    def __init__(
+        self, predictor: Predictor, folder: Path, format: str, confidence: bool, has_pictures: bool = False
+    ) -> None:
+        writer = writer_named(format)
+        self.predictor, self.folder, self.confidence = predictor, folder, confidence
+        self.writer = writer(folder, predictor.classes, has_pictures or writer.needs_pictures)
+
+    def add(self, image_id: str, file: PictureFile) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the picture and its labels."""
+        picture, name = require_rgb(file.read(scaling=self.predictor.scaling)), image_id + Path(file.path).suffix
+        labels, confidence = (
+            self.predictor.with_confidence(picture) if self.confidence else (self.predictor(picture), None)
+        )
+        self.writer.add(name, labels, confidence)
+        if confidence is not None:
+            with atomic(self.folder / "confidence" / f"{image_id}.npz") as temporary:  # an image would pass for a mask
+                np.savez_compressed(temporary, confidence=confidence.astype(np.float16))
+        if self.writer.has_pictures:
+            with atomic(self.folder / PICTURE_FOLDER / name) as temporary:
+                temporary.write_bytes(file.data())
+        return picture, labels
+
+    def finish(self) -> None:
+        self.writer.finish()
+
+
+def predict_files(
+    predictor: Predictor,
+    images: str | Path,
+    out: str | Path,
+    overlays: bool = True,
+    format: str = "masks",
+    confidence: bool = False,
+) -> int:
+    """By default it writes OUT/NAME.png with train ids, and OUT/overlays/NAME.jpg. Returns how many."""
     images, out = Path(images), Path(out)
-    if not images.exists():
-        raise InputError(f"{images}: no such file or folder. Check the path.")
+    files, failed, identities = pictures_in(images), [], []
     run_folders = predictor.run.data_folders() if predictor.run else []
     require_outside(out, [dataset_around(images) or images, *run_folders])
     require_new(out)
-    files, failed, identities = _pictures_in(images), [], []
-    with track("Predicting", len(files)) as advance:
-        for name, file in files.items():
-            try:
-                picture = require_rgb(file.read(scaling=predictor.scaling))
-            except UnreadableError as error:
-                failed.append(f"{file.path}: {error}")
-                continue
-            labels = predictor(picture)
-            save_labels(out / f"{name}.png", labels, len(predictor.classes))
-            if overlays:
-                with atomic(out / "overlays" / f"{name}.jpg") as temporary:
-                    overlay_with_legend(as_image(picture), labels, predictor.classes.names).save(temporary, quality=90)
-            identities.append(picture_identity(name, file, picture if predictor.scaling == "own" else file.read()))
-            advance()
+    folder = LabelFolder(predictor, out, format, confidence)
+    try:
+        with track("Predicting", len(files)) as advance:
+            for name, file in files.items():
+                try:
+                    picture, labels = folder.add(name, file)
+                except UnreadableError as error:
+                    failed.append(f"{file.path}: {error}")
+                    continue
+                if overlays:
+                    sheet = overlay_with_legend(as_image(picture), labels, predictor.classes.names)
+                    with atomic(out / "overlays" / f"{name}.jpg") as temporary:
+                        sheet.save(temporary, quality=90)
+                identities.append(picture_identity(name, file, picture if predictor.scaling == "own" else file.read()))
+                advance()
+    finally:
+        if identities:  # so that what an interrupted command has written can be opened
+            folder.finish()
     if predictor.run and (seen := seen_images(identities, trained_on(predictor.run.folder))):
         write_text(out / SEEN_FILE, "".join(f"{name}.png\n" for name in seen))
     if failed:
@@ -46,7 +86,9 @@ def predict_files(predictor: Predictor, images: str | Path, out: str | Path, ove
     return len(files)
 
 
-def _pictures_in(images: Path) -> dict[str, PictureFile]:
+def pictures_in(images: Path) -> dict[str, PictureFile]:
+    if not images.exists():
+        raise InputError(f"{images}: no such file or folder. Check the path.")
     root, tree = (images, walk(images)) if images.is_dir() else (images.parent, {"": [images.name]})
     files = Files()
     for folder, names in tree.items():

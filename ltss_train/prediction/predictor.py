@@ -31,13 +31,14 @@ from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import load_model, settings_of
 from ltss_train.names.prior import with_names
 from ltss_train.precision import autocast
-from ltss_train.prediction.views import Canvas, Size, Span, Tile, View, label_map, probability_map
+from ltss_train.prediction.views import Canvas, Size, Span, Tile, View, confidence_map, label_map, probability_map
 from ltss_train.processes import Processes, pick_device, upload
 
 PictureLike = Image.Image | np.ndarray | str | Path
 Reading = Callable[[list[Canvas], Size], np.ndarray]  # what to make of a picture's forward passes
 
 BATCHED_PIXELS = 2**24
+PRESENCE_GRID, PRESENCE_CELLS = 48, 12  # a class is as present as its mean over so many of the cells
 FAR_LARGER = 4  # times the largest training image's side
 
 
@@ -118,6 +119,30 @@ class Predictor:
         """(H, W, C) float32 that add up to 1 at each pixel, for what a call takes."""
         shift = self._vector(self.shift)
         return self._each(pictures, lambda canvases, size: probability_map(canvases, size, shift).cpu().numpy())
+
+    def with_confidence(self, picture: PictureLike) -> tuple[np.ndarray, np.ndarray]:
+        """(H, W) twice: the train ids, and the probability of each."""
+        shift = self._vector(self.shift)
+        readings: list[Reading] = [
+            partial(self._labels, shift=self.shift),
+            lambda canvases, size: confidence_map(canvases, size, shift).cpu().numpy(),
+        ]
+        ((labels, confidence),) = self._predict([self._read(picture)], readings)
+        return labels, confidence
+
+    def presence(self, pictures: list[np.ndarray]) -> list[np.ndarray]:
+        """(C,) for each: how sure it is that each class is somewhere in the picture, or in its likeliest tile."""
+        shift, side = self._vector(self.shift), self.inference.tile_side or self.settings.tile_side
+
+        def reading(canvases: list[Canvas], size: Size) -> np.ndarray:
+            cells = probability_map(canvases, (PRESENCE_GRID, PRESENCE_GRID), shift).flatten(0, 1)
+            return cells.topk(PRESENCE_CELLS, dim=0).values.mean(0).cpu().numpy()
+
+        def of_tiles(picture: np.ndarray) -> np.ndarray:
+            found = (self._predict_whole(tiles, [reading]) for _, tiles in self._tiles(picture, side))
+            return np.max([presence for batch in found for (presence,) in batch], axis=0)
+
+        return list(map(of_tiles, pictures)) if side else [own for (own,) in self._predict_whole(pictures, [reading])]
 
     def module(self) -> ClassScores:
         """The network with its calibration as one plain module, for images that are at the training size."""
@@ -208,13 +233,17 @@ class Predictor:
     def _predict_in_tiles(self, picture: np.ndarray, side: int, readings: list[Reading]) -> list[np.ndarray]:
         height, width = picture.shape[:2]
         wholes: list[np.ndarray] = []
-        for batch in self._batches(list(product(_tile_spans(height, side), _tile_spans(width, side)))):
-            tiles = [picture[down.start : down.stop, across.start : across.stop] for down, across in batch]
+        for batch, tiles in self._tiles(picture, side):
             for (down, across), parts in zip(batch, self._predict_whole(tiles, readings)):
                 wholes = wholes or [np.empty((height, width, *part.shape[2:]), part.dtype) for part in parts]
                 for whole, part in zip(wholes, parts):
                     whole[down.kept, across.kept] = part[down.kept_within, across.kept_within]
         return wholes
+
+    def _tiles(self, picture: np.ndarray, side: int) -> Iterator[tuple[Sequence, list[np.ndarray]]]:
+        """In batches: their spans, and their pixels."""
+        for batch in self._batches(list(product(*(_tile_spans(length, side) for length in picture.shape[:2])))):
+            yield batch, [picture[down.start : down.stop, across.start : across.stop] for down, across in batch]
 
     @torch.inference_mode()
     def _predict_whole(self, pictures: list[np.ndarray], readings: list[Reading]) -> list[list[np.ndarray]]:

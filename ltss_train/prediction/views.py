@@ -167,6 +167,9 @@ class TileScores(NamedTuple):
     def total(self, classes: Tensor | slice) -> Tensor:
         return _added(part.of(classes, resize) for part, resize in zip(self.parts, self.resizings))
 
+    def probabilities(self) -> Tensor:
+        return self.parts[0].probabilities(self.total(slice(None)) / len(self.parts))
+
 
 def _tile_scores(canvases: list[Canvas], size: Size, shift: Tensor) -> Iterator[TileScores]:
     scorers = [canvas.scorer(shift) for canvas in canvases]
@@ -199,8 +202,16 @@ def probability_map(canvases: list[Canvas], size: Size, shift: Tensor) -> Tensor
     """(H, W, C), whose argmax is the label map."""
     probabilities = shift.new_empty(*size, len(shift))
     for scores in _tile_scores(canvases, size, shift):
-        probabilities[_slices(scores.tile)] = scores.parts[0].probabilities(scores.total(slice(None)) / len(canvases))
+        probabilities[_slices(scores.tile)] = scores.probabilities()
     return probabilities
+
+
+def confidence_map(canvases: list[Canvas], size: Size, shift: Tensor) -> Tensor:
+    """(H, W): the largest probability."""
+    confidence = shift.new_empty(size)
+    for scores in _tile_scores(canvases, size, shift):
+        confidence[_slices(scores.tile)] = scores.probabilities().amax(2)
+    return confidence
 
 
 def _added(tensors: Iterable[Tensor]) -> Tensor:

@@ -90,10 +90,11 @@ def _with_normalisation(settings: ModelSpec) -> ModelSpec:
 
 
 def load_initial_weights(model: nn.Module, settings: ModelSpec, names: list[str]) -> None:
-    """What belongs to the classes, named class_…, is kept only if they and the head's form are the same."""
+    """What belongs to the classes, named class_…, is kept if the head's form is the same and no class has left."""
     init = str(settings.init)
     run = Run.open(init) if is_run(init) else None
-    same_classes = names == (run.record.classes.names if run else Pretrained(init).class_names())
+    known = run.record.classes.names if run else Pretrained(init).class_names()
+    same_classes = known == (names[: len(known)] if run and settings.head != "scaled" else names)
     head = settings_of(run).head if run else "linear"
     keeps_head = same_classes and (head == settings.head or (head, settings.head) == ("linear", "scaled"))
     if not keeps_head and settings.head == "scaled":
@@ -107,6 +108,10 @@ def load_initial_weights(model: nn.Module, settings: ModelSpec, names: list[str]
         return Pretrained(init).load_into(state)
     theirs, _ = read_tensors(run.weights_file())
     state = {key: tensor for key, tensor in state.items() if key in theirs or not key.endswith("num_batches_tracked")}
+    if keeps_head and len(known) < len(names):
+        log.info(f"The class head keeps the {len(known):,} classes of {init}, and gains {some(names[len(known) :])}.")
+        for key in filter(lambda key: key.startswith("class_"), state.keys() & theirs.keys()):
+            theirs[key] = _widened(theirs[key], state[key], len(known))
     if unfit := [key for key, tensor in state.items() if key not in theirs or theirs[key].shape != tensor.shape]:
         raise InputError(
             f"{init} does not fit this model: {some(unfit, 2)}. Leave the architecture's settings to --init."
@@ -114,3 +119,10 @@ def load_initial_weights(model: nn.Module, settings: ModelSpec, names: list[str]
     for key, tensor in state.items():
         tensor.copy_(theirs[key])
     return None
+
+
+def _widened(old: torch.Tensor, fresh: torch.Tensor, known: int) -> torch.Tensor:
+    """Rows for the new classes go after the known ones, and before no-object. Each starts near their mean."""
+    added = fresh[known : known + len(fresh) - len(old)]
+    added = old[:known].mean(0) + 0.1 * (added - fresh.mean(0))
+    return torch.cat([old[:known], added, old[known:]])

@@ -84,4 +84,8 @@ def _same_val(first: Dataset, second: Dataset) -> bool:
 
 
 def _is_cut_down(dataset: Dataset) -> bool:
-    return isinstance(dataset, Subset) and dataset.manifest.parameters.get("strategy") not in ("control", "split")
+    return isinstance(dataset, Subset) and dataset.manifest.parameters.get("strategy") not in (
+        "control",
+        "split",
+        "add",
+    )

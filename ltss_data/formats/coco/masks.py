@@ -36,10 +36,10 @@ class PaintedMask(MaskFile):
             raise UnreadableError("it states no height and width, and no picture gives them")
         require_size(*self.size)
         outlines, boxes = self._shapes(self.size)
-        layers = [(_runs(rle, self.size), value) for rle, value in outlines]
+        layers = [(checked_runs(rle, self.size), value) for rle, value in outlines]
         layers.sort(key=lambda layer: -layer[0][1::2].sum())
         columns = np.full(self.size[::-1], self.uncovered, np.uint16)  # runs go down the columns
-        for runs, value in [(_runs(box, self.size), VOID) for box in boxes] + layers:
+        for runs, value in [(checked_runs(box, self.size), VOID) for box in boxes] + layers:
             _paint(columns.reshape(-1), runs, value)
         return grey_mask(columns.T)
 
@@ -86,7 +86,7 @@ def _scaled(polygons: Polygons, size: Size) -> Polygons:
     return [(np.reshape(polygon, (-1, 2)) * size[::-1]).ravel().tolist() for polygon in polygons]
 
 
-def _runs(rle: Rle, size: Size) -> np.ndarray:
+def checked_runs(rle: Rle, size: Size) -> np.ndarray:
     if rle.size != size:
         raise UnreadableError(f"an RLE's size is {list(rle.size)}, and the image's {list(size)}")
     if isinstance(rle.counts, str):

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ltss_data.formats.coco.documents import Annotation
-from ltss_data.formats.coco.paths import match_pictures, picture_paths
 from ltss_data.formats.coco.shapes import Rle, Size, fit, readable_shapes
+from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import ORIENTATION, PictureFile
+from ltss_data.masks.pictures import ORIENTATION, Header, PictureFile
 from ltss_data.masks.pillow import open_image
 from ltss_data.support import sources
 
@@ -53,21 +53,10 @@ class Frame(Enum):
     UNKNOWN = "unknown"
 
 
-class Header(NamedTuple):
-    stored: Size
-    orientation: int
-
-    @property
-    def upright(self) -> Size:
-        return self.stored[::-1] if self.orientation in (5, 6, 7, 8) else self.stored
-
-
 def _read_header(path: str) -> Header | None:
     try:
         with sources.open_file(path) as file, open_image(file) as image:
-            # Pillow turns a TIFF by itself, and would decode all of a PNG in search of a tag.
-            has_tag = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
-            return Header(image.size[::-1], image.getexif().get(ORIENTATION, 1) if has_tag else 1)
+            return Header.of(image)
     except (OSError, UnreadableError):  # reading the picture gives the cause
         return None
 

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ltss_data.formats.core.layout import stem_of
 from ltss_data.formats.core.looks import spread
-from ltss_data.formats.core.names import Names
+from ltss_data.formats.core.names import Names, having
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError
-from ltss_data.support.tree import folders_along
+from ltss_data.support.tree import Tree, folders_along
 
+_HEAD_BYTES = 65536
 _EXPORT = "Export them as COCO JSON, or as one PNG of class ids for each image."
 
 
@@ -24,6 +26,10 @@ class AnnotationKind(NamedTuple):
     per_image: bool = False
     holds_masks: bool = True  # whether it may add to masks that lie beside it
     labels_images: bool = True  # False for files that may hold anything
+    format: str = ""  # the one that reads it
+
+    def fits(self, path: Path) -> bool:
+        return extension_of(path.name) in self.extensions and (not self.mark or bool(re.search(self.mark, _head(path))))
 
 
 class Annotations(NamedTuple):
@@ -33,7 +39,36 @@ class Annotations(NamedTuple):
 
     def error(self, root: Path, further: str = "") -> InputError:
         path = root / self.folder / self.names[0]
+        if self.kind.format:
+            fix = f"Pass --format {self.kind.format} to read only those."
+            return InputError(f"{path}: there are {self.kind.name} beside other labels. {fix} {further}".strip())
         return InputError(f"{path}: ltss does not read {self.kind.name}. {self.kind.fix} {further}".strip())
+
+
+def find_annotations(tree: Tree, kinds: Sequence[AnnotationKind]) -> list[Annotations]:
+    """In the order of the kinds. A few files of each type in a folder speak for the rest."""
+    found = []
+    endings = tuple(ending[ending.rfind(".") :] for kind in kinds for ending in kind.extensions)
+    for folder, names in having(tree.files, endings).items():
+        by_extension = defaultdict(list)
+        for name in names:
+            by_extension[extension_of(name)].append(name)
+        for alike in by_extension.values():
+            samples = spread(alike, 8)
+            kind_of = {name: next((k for k in kinds if k.fits(tree.root / folder / name)), None) for name in samples}
+            for kind in filter(None, dict.fromkeys(kind_of.values())):
+                seen = [name for name in samples if kind_of[name] == kind]
+                found.append(Annotations(kind, folder, seen + [name for name in alike if name not in kind_of]))
+    return sorted(found, key=lambda entry: kinds.index(entry.kind))
+
+
+def extension_of(name: str) -> str:
+    rest, extension = os.path.splitext(name.lower())
+    return os.path.splitext(rest)[1] + extension if extension == ".gz" else extension
+
+
+def _head(path: Path) -> str:
+    return sources.read(path, _HEAD_BYTES).decode("utf-8-sig", "replace") if sources.is_file(path) else ""
 
 
 def refuse_further_annotations(

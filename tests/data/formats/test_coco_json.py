@@ -11,7 +11,7 @@ from PIL import Image
 
 from helpers import invoke, ltss, photo, refusal, save, write
 from ltss_data import ReadOptions, open_dataset
-from ltss_data.formats.coco.paths import match_pictures
+from ltss_data.formats.core.picture_paths import match_pictures
 from ltss_data.support.errors import InputError
 
 CATEGORIES = [{"id": 2, "name": "cat"}, {"id": 10, "name": "dog"}]

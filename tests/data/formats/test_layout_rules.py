@@ -52,9 +52,9 @@ def refused(*arguments):
     [
         ("labels/a.txt", YOLO, "Ultralytics"),
         ("labels/a.txt", "3 0.5 0.5 0.2 1\r\n", "Ultralytics"),
-        ("data.yaml", "train: x\nnames: [a]\n", "Ultralytics"),
-        ("x/a.json", LABELME, "LabelMe"),
-        ("annotations.xml", "<?xml version='1.0'?>\n<annotations>", "CVAT XML"),
+        ("data.yaml", "train: x\nnames: [a]\n", "no shape"),
+        ("x/a.json", LABELME, "no shape"),
+        ("annotations.xml", "<?xml version='1.0'?>\n<annotations>", "not valid XML"),
         ("ann/a.jpg.json", '{"size": {}, "objects": []}', "Supervisely"),
         ("project.json", '[{"annotations": [{"result": [{"from_name": "tag"}]}]}]', "Label Studio"),
         ("labelsTr/a.nii.gz", "", "NIfTI"),
@@ -84,11 +84,8 @@ def test_an_archive_is_refused_only_if_there_is_nothing_else():
 @pytest.mark.parametrize(
     ("folder", "name"),
     [
-        ("yolo", "Ultralytics"),
         ("yolo/train", "Ultralytics"),
         ("yolo/train/images", "photo"),
-        ("labelme", "LabelMe"),
-        ("cvat", "CVAT"),
         ("supervisely", "Supervisely"),
         ("supervisely/ds1", "Supervisely"),
         ("nifti", "NIfTI"),

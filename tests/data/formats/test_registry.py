@@ -46,7 +46,7 @@ def contested_inputs():
         "json/train.json": "coco-json",
         "json-and-masks": "folders",
         "pets": "class-folders",
-        "yolo": "does not read Ultralytics",
+        "yolo": "need their data.yaml",
         "counts.csv": "counts",
         "list.csv": "label-list",
         "stated": "ltss.toml",

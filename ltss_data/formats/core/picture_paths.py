@@ -1,13 +1,14 @@
-"""Finding the pictures that a COCO file names. Exports state paths from anywhere."""
+"""Finding the pictures that an annotation file names. Exports state paths from anywhere."""
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, words
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, stem_of, words
 from ltss_data.formats.core.places import MASK_WORDS, PICTURE_WORDS
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 from ltss_data.support.tree import walk
@@ -23,6 +24,24 @@ def picture_paths(root: Path, excluded: Collection[str]) -> list[str]:
     ]
 
 
+def photos_by_name(folder: str) -> Callable[[str], PictureFile | None]:
+    """For an export without pictures. It finds the one whose path ends most like an image's id."""
+    if not sources.is_folder(folder):
+        raise InputError(f"{folder}: no such folder. Pass --photos with the folder of the pictures.")
+    with_ending = defaultdict(list)
+    for path in picture_paths(Path(folder), ()):
+        for ending in _endings(stem_of(path)):
+            with_ending[ending].append(path)
+
+    def find(image_id: str) -> PictureFile | None:
+        best, *rivals = next((with_ending[ending] for ending in _endings(image_id) if ending in with_ending), [""])
+        if rivals:
+            raise InputError(f"{folder}: {image_id} could be {best} or {rivals[0]}. Name a folder with only one.")
+        return PictureFile(f"{folder}/{best}") if best else None
+
+    return find
+
+
 def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: list[str]) -> dict[str, str]:
     """For each image id, the path that ends most like the stated one. No path serves two images."""
     with_ending = _index(root, document, paths)
@@ -33,7 +52,7 @@ def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: li
             best, *rivals = with_ending[ending][:2]
             if rivals and sources.size(root / best) != sources.size(root / rivals[0]):
                 raise InputError(
-                    f"{document}: {path} could be {best} or {rivals[0]}. State its folder in `file_name`, or move one."
+                    f"{document}: {path} could be {best} or {rivals[0]}. State its folder there, or move one."
                 )
             claims[best].append((len(ending), image_id))
     matched = {}

@@ -1,0 +1,42 @@
+"""The page that shows why each photo was chosen."""
+
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ImageOps
+
+from ltss_data.figures.overlays import class_colours, overlay
+from ltss_data.figures.page import THUMBNAIL, embed, thumbnail, window_around, write_page
+from ltss_data.masks.pictures import as_image
+
+
+class Reason(NamedTuple):
+    label: int
+    name: str
+    presence: float
+    photos: int  # that the run was trained on
+
+
+class Card(NamedTuple):
+    name: str
+    whole: str  # embedded pictures
+    reasons: list[tuple[Reason, str, str | None]]  # with its colour, and a close view if it won any pixel
+
+    @classmethod
+    def of(cls, name: str, picture: np.ndarray, labels: np.ndarray, classes: int, reasons: list[Reason]) -> "Card":
+        image, shown = as_image(picture), []
+        for reason in reasons:
+            inside = labels == reason.label
+            close = embed(thumbnail(image, window_around(inside), inside)) if inside.any() else None
+            shown.append((reason, "#" + class_colours(classes)[reason.label].tobytes().hex(), close))
+        return cls(name, embed(ImageOps.contain(overlay(image, labels, classes), (THUMBNAIL, THUMBNAIL))), shown)
+
+
+def write_mining_report(path: Path, pool: str, cards: list[Card], photos: int, copies: int, unreadable: int) -> None:
+    found = Counter((reason.photos, reason.name) for card in cards for reason, _, _ in card.reasons)
+    tallies = {"photos": photos, "copies": copies, "unreadable": unreadable}
+    write_page(
+        path, "mined.html", title=f"What to label in {pool}", cards=cards, found=sorted(found.items()), **tallies
+    )

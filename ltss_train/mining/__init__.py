@@ -1,0 +1,1 @@
+"""Choosing the unlabelled photos that add most to the tail."""
