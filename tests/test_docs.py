@@ -32,6 +32,7 @@ def named_files(scenes, trained, monkeypatch):
             save(f"my-data/masks/{split}/{index}.png", stripes(label))
     shutil.copytree(trained.folder, "ltss-work/runs/ccp-fm")
     shutil.copy(scenes / "images/val/val_0000.jpg", "photo.jpg")
+    photo("photos/new.png", stripes(0, 0, 0))
     shutil.copy(trained.folder / "counts.parquet", "counts.parquet")
     monkeypatch.setitem(PRESETS, "small", PRESETS["small"] | PRESETS["tiny"] | {"steps": 1})
 

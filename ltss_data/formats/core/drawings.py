@@ -1,11 +1,11 @@
 """What annotation tools have in common: named shapes, drawn over pictures and painted into masks."""
 
-import posixpath
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -195,16 +195,14 @@ class DrawnMask(MaskFile):
 
 
 def _listing(images: list[Drawing], values: dict[str, int], painter: Painter | None) -> Listing:
-    top = posixpath.commonpath([f"/{image.name}".rpartition("/")[0] + "/" for image in images])
-    shared = len(top) if top != "/" and all(image.name.startswith(top[1:] + "/") for image in images) else 0
-    folders, stems = zip(*((name[shared : name.rfind("/") + 1], name.rpartition("/")[2]) for _, name, *_ in images))
+    folders, stems = _below_shared_folder([image.name.split("/") for image in images])
     uses = Counter(image.file for image in images)
     places = [
         file if uses[file] == 1 else f"{file} (image {row}, {name})" for row, (file, name, *_) in enumerate(images)
     ]
     masks: dict[str, MaskFile] = {}
     pictures, instances = {}, {}
-    for image_id, place, image in sorted(zip(image_ids(folders, list(stems), places), places, images)):
+    for image_id, place, image in sorted(zip(image_ids(folders, stems, places), places, images)):
         shapes = [shape for shape in image.shapes if shape.kind != "mark"]
         instances[image_id] = [values[shape.label] for shape in shapes if values[shape.label]]
         if painter:
@@ -212,6 +210,11 @@ def _listing(images: list[Drawing], values: dict[str, int], painter: Painter | N
         if image.picture:
             pictures[image_id] = image.picture
     return Listing(masks, pictures.copy, instances)
+
+
+def _below_shared_folder(paths: list[list[str]]) -> tuple[list[str], list[str]]:
+    depth = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*(path[:-1] for path in paths)))))
+    return ["/".join([*path[depth:-1], ""]) for path in paths], [path[-1] for path in paths]
 
 
 def frame_around(points: np.ndarray, size: Size) -> tuple[np.ndarray, Size]:
