@@ -6,6 +6,7 @@ from .losses.outputs import QueryOutput as QueryOutput
 from .methods.base import Method as Method
 from .methods.base import Stages as Stages
 from .mining.mine import mine as mine
+from .mining.suspects import suspect_labels as suspect_labels
 from .models.spec import PixelSpec as PixelSpec
 from .models.spec import QuerySpec as QuerySpec
 from .prediction.calibration import calibrate as calibrate

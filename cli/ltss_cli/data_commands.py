@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from ltss_cli.console import say, show_json
-from ltss_cli.flags import Force, Input, Plot
+from ltss_cli.flags import Device, Force, Input, Plot
 from ltss_cli.source import Source
 from ltss_data.support.errors import InputError, plural
 from ltss_data.support.files import WriteError
@@ -119,25 +119,45 @@ def scan(
     return say(f"Table: {table}")
 
 
-def check(source: Source, path: Input = None) -> None:
-    """List everything that would spoil training. Exits with 1 if there is an error."""
+def check(
+    source: Source,
+    path: Annotated[
+        str | None,
+        Argument(metavar="[INPUT]", help="A dataset, a manifest or a run. By default the workspace's dataset."),
+    ] = None,
+    count: Annotated[int, Option(min=1, help="For a run, how many doubtful labels to list.")] = 50,
+    device: Device = "auto",
+) -> None:
+    """List everything that would spoil training, and for a run its doubtful labels. Exits with 1 on an error."""
     from itertools import groupby
 
     from ltss_data.datasets.check import check_dataset
+    from ltss_data.runs.run import RECORD_FILE
 
-    dataset = source.open(path, "dataset")
+    run = source.open_run(path) if path and Path(path, RECORD_FILE).is_file() else None
+    dataset = source.run_data(run) if run else source.open(path, "dataset")
     findings = check_dataset(dataset, [source.split] if source.split else None, source.workers)
-    errors = sum(finding.is_error for finding in findings)
-    source.remember(dataset)
+    errors, suspects = sum(finding.is_error for finding in findings), None
+    source.remember_run(run) if run else source.remember(dataset)
+    if run and not errors:
+        from ltss_train.mining.suspects import suspect_labels
+
+        suspects = suspect_labels(run, count, dataset=dataset, device=device)
     if source.json:
         listed = [finding._asdict() | {"fix": finding.fix, "error": finding.is_error} for finding in findings]
-        show_json({"errors": errors, "warnings": len(findings) - errors, "findings": listed})
+        show_json({"errors": errors, "warnings": len(findings) - errors, "findings": listed, "suspects": suspects})
     else:
         for kind, group in groupby(findings, lambda finding: finding.kind):
             alike = list(group)
             heading, colour = ("Error", "red") if alike[0].is_error else ("Warning", "yellow")
             say(f"\n{heading}: {kind} ({len(alike):,})", f"bold {colour}")
             say("".join(f"  {finding.file}: {finding.cause}\n" for finding in alike) + f"  Fix: {alike[0].fix}")
+        if suspects:
+            say(f"\nDoubtful labels, the most doubted first ({len(suspects):,})", "bold")
+            say(
+                "".join(f"  {each.file}: '{each.label}' looks like '{each.looks_like}'\n" for each in suspects)
+                + "  `ltss report` shows them."
+            )
         say(f"\n{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}")
     if errors:
         raise Exit(1)

@@ -13,7 +13,7 @@ from ltss_cli.console import is_first_process, say, show_json, show_table
 from ltss_cli.source import Source
 from ltss_cli.subset_commands import Out, check_manifest_path, save_manifest
 from ltss_data.datasets.workspace import Chain
-from ltss_data.support.errors import InputError, plural, printable, some
+from ltss_data.support.errors import InputError, plural, some
 
 SHOWN = 10  # rows
 
@@ -64,7 +64,7 @@ def mine(
     if source.json:
         return show_json(msgspec.to_builtins(mined))
     rows = [
-        [printable(choice.file.removeprefix(os.path.abspath(paths[-1]) + os.sep)), printable(some(choice.classes, 3))]
+        [choice.file.removeprefix(os.path.abspath(paths[-1]) + os.sep), some(choice.classes, 3)]
         for choice in mined.selected[:SHOWN]
     ]
     show_table(["Photo", "Chosen for"], rows)
@@ -102,11 +102,11 @@ def add(
     if source.json:
         return show_json(statistics | {"manifest": written})
     rows = [
-        [printable(row["name"]), f"{row['before']:,}", f"{row['before'] + row['added']:,}"]
+        [row["name"], f"{row['before']:,}", f"{row['before'] + row['added']:,}"]
         for row in statistics["classes"][:SHOWN]
     ]
     show_table(["Rarest classes in the batch", "Images before", "Now"], rows)
     if new := statistics["new_classes"]:
-        say(f"\nNew classes: {printable(some(new, 20))}")
+        say(f"\nNew classes: {some(new, 20)}")
     say(f"\nAdded {plural(statistics['added'], 'image')}, which makes {statistics['images']:,}. Manifest: {written}")
     return say("Next: ltss train --preset best")

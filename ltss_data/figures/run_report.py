@@ -1,6 +1,6 @@
 """One page about runs or scored folders: their scores, and why their tail classes fail."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ltss_data.datasets.dataset import Split
+from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.figures.overlays import class_colours, overlay
 from ltss_data.figures.page import thumbnail, window_around, write_page
 from ltss_data.figures.plots import iou_figure, training_figure
 from ltss_data.masks.pictures import Scaling, as_image
+from ltss_data.runs.run import Run
+from ltss_data.runs.suspects import Suspect, read_suspects
 from ltss_data.scoring.comparison import Entry, compare
 from ltss_data.scoring.tables import caption, cells
 from ltss_data.stats.measures import frequency_groups, group_names
@@ -29,16 +31,22 @@ def write_run_report(
     predictors: Mapping[str, Predict] | None = None,
     allow_mixed: bool = False,
     force: bool = False,
+    doubted: Sequence[tuple[Suspect, Image.Image]] = (),
 ) -> None:
     """The examples need the scored split and, by each entry's label, something that predicts."""
     keep_out = [entry.run.dataset_place for entry in entries if entry.run]
     keep_out += [folder for entry in entries for folder in entry.evaluation.data_folders()]
     with open_output(path, keep_out, force) as temporary:
-        _write(entries, temporary, split, predictors or {}, allow_mixed)
+        _write(entries, temporary, split, predictors or {}, allow_mixed, doubted)
 
 
 def _write(
-    entries: list[Entry], path: Path, split: Split | None, predictors: Mapping[str, Predict], allow_mixed: bool
+    entries: list[Entry],
+    path: Path,
+    split: Split | None,
+    predictors: Mapping[str, Predict],
+    allow_mixed: bool,
+    doubted: Sequence,
 ) -> None:
     comparison = compare(entries, allow_mixed=allow_mixed)
     weights = entries[0].evaluation.weights
@@ -55,7 +63,22 @@ def _write(
         iou_figure=iou_figure({label: scores[label]["iou"] for label in scores}, weights),
         tails={entry.label: _tail_rows(entry, scores[entry.label]) for entry in entries},
         examples=_examples(split, weights["image"], predictors, scalings) if split and predictors else [],
+        doubted=doubted,
     )
+
+
+def doubted_regions(run: Run, dataset: Dataset) -> list[tuple[Suspect, Image.Image]]:
+    """Those that `ltss check` has found, and that still have their label."""
+    suspects, shown = read_suspects(run), []
+    if not suspects or run.record.data.split not in dataset.split_names:
+        return []
+    split = run.reading(dataset.split(run.record.data.split))
+    for suspect in suspects:
+        if suspect.image in split.counts.row_of and suspect.label in split.classes.names:
+            picture, labels = split.sample(suspect.image)
+            if (inside := labels == split.classes.id_of(suspect.label)).any():
+                shown.append((suspect, thumbnail(as_image(picture), window_around(inside), inside)))
+    return shown
 
 
 def _tail_rows(entry: Entry, scores: dict[str, Any]) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset, open_dataset
 from ltss_data.labels.classes import IGNORE, ClassTable, is_background, name_key
 from ltss_data.labels.options import ReadOptions
-from ltss_data.support.errors import InputError, bullets, plural, printable, some
+from ltss_data.support.errors import InputError, bullets, plural, some
 from ltss_data.support.progress import log
 
 Key = tuple[str, str]  # an image's split and id in the batch
@@ -180,15 +180,13 @@ def _match_classes(
         if name in ours.names or _key(name) in known:
             train_ids[name] = ours.names.index(name) if name in ours.names else known[_key(name)]
         elif _key(name) in left_out or is_background(name):
-            log.info(f"The dataset has no class '{printable(name)}', so those pixels are ignored.")
+            log.info(f"The dataset has no class '{name}', so those pixels are ignored.")
             train_ids[name] = IGNORE
         else:
             train_ids[name] = known[_key(name)] = len(ours) + len(new)
             new.append(name)
             for close in difflib.get_close_matches(name.lower(), ours.names, 1, 0.8):
-                log.warning(
-                    printable(f"'{name}' becomes a new class. If it is '{close}', rename it and add the batch again.")
-                )
+                log.warning(f"'{name}' becomes a new class. If it is '{close}', rename it and add the batch again.")
     described = parts[0].classes.descriptions
     return train_ids, ClassTable(new, descriptions={name: described[name] for name in new if name in described})
 

@@ -6,7 +6,7 @@ import msgspec
 
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.labels.classes import name_key
-from ltss_data.support.errors import printable, some
+from ltss_data.support.errors import some
 from ltss_data.support.progress import log
 from ltss_train.names.prior import NAME_MODEL, WithNames
 from ltss_train.names.trust import fit_prior
@@ -19,7 +19,7 @@ def with_new_classes(predictor: Predictor, names: list[str], data: Dataset) -> P
     run, keys = predictor.run, list(map(name_key, predictor.classes.names))
     new = [name for name in names if name_key(name) not in keys]
     if new:
-        log.info(f"The run has no class {printable(some(new))}, so it goes by the name alone.")
+        log.info(f"The run has no class {some(new)}, so it goes by the name alone.")
     classes = msgspec.structs.replace(predictor.classes, names=predictor.classes.names + new)
     split = run.reading(data.split(run.record.data.split))
     split = replace(split, classes=classes, counts=replace(split.counts, names=classes.names))

@@ -95,6 +95,11 @@ class ModelSpec(Settings):
     def fitting_crop(self, sizes: np.ndarray) -> dict[str, Any]:
         """For images of these (N, 2) heights and widths."""
         aspects = sizes[:, 0] / sizes[:, 1]
+        if self.stretch:  # the pixels of a 4:3 image at this size, in the shape that bends the images least
+            area, aspect = 1.3 * self.size**2, float(np.exp(np.log(aspects).mean()).clip(0.25, 4))
+            height = 32 * max(1, round(math.sqrt(area * aspect) / 32))
+            width = 32 * max(1, round(area / height / 32))
+            return {"crop": (height, width), "max_size": max(height, width, self.size)}
         aspect = float(np.median(aspects).clip(0.5, 2))
         sides = [self.size * max(1, ratio) for ratio in (aspect, 1 / aspect)]
         if not self.cache_gib:  # most of a typical image, so that little of a small budget is spent on padding

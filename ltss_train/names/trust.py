@@ -54,18 +54,19 @@ def _region_scores(prior: NamePrior, split: Split, settings: Settings) -> tuple[
             picture, label_map = split.sample(split.ids[row])
             shape = input_shape(label_map.shape, settings, settings.size, settings.max_size)
             image = upload(resized(require_rgb(picture), shape).copy(), device).permute(2, 0, 1)[None]
-            present, regions = regions_of(label_map, prior.tower.side)
+            present, regions = regions_of(label_map, (prior.tower.side, prior.tower.side))
             scores.append(prior.scores(image, upload(regions, device)[None])[0].cpu().numpy())
             labels.append(present)
             advance()
     return np.concatenate(scores), np.concatenate(labels)
 
 
-def regions_of(label_map: np.ndarray, side: int) -> tuple[np.ndarray, Tensor]:
-    """The classes (K,), and each one's pixels in each cell (K, side²)."""
-    rows, columns = (np.arange(length) * side // length for length in label_map.shape)
-    codes = (label_map - np.int64(IGNORE)) * side**2 + (rows[:, None] * side + columns)
-    pixels = np.bincount(codes.ravel(), minlength=(int(label_map.max()) + 2) * side**2).reshape(-1, side**2)[1:]
+def regions_of(label_map: np.ndarray, grid: tuple[int, int]) -> tuple[np.ndarray, Tensor]:
+    """The classes (K,), and each one's pixels in each cell of the grid (K, h·w)."""
+    rows, columns = (np.arange(length) * side // length for length, side in zip(label_map.shape, grid))
+    cells = grid[0] * grid[1]
+    codes = (label_map - np.int64(IGNORE)) * cells + (rows[:, None] * grid[1] + columns)
+    pixels = np.bincount(codes.ravel(), minlength=(int(label_map.max()) + 2) * cells).reshape(-1, cells)[1:]
     present = np.flatnonzero(pixels.any(1))
     return present, torch.from_numpy(pixels[present]).float()
 

@@ -44,14 +44,16 @@ def report_runs(
     force: bool = False,
 ) -> None:
     """The page of `ltss report`. It shows example predictions if the runs' data is at hand."""
-    from ltss_data.figures.run_report import write_run_report
+    from ltss_data.figures.run_report import doubted_regions, write_run_report
 
     runs = {entry.label: entry.run for entry in entries if entry.run}
-    first, images, predictors = next(iter(runs.values()), None), None, {}
+    first, images, predictors, doubted = next(iter(runs.values()), None), None, {}, []
     if first and (other_data or first.dataset_place.exists()):
         from ltss_train.prediction.evaluation import scored_split
         from ltss_train.prediction.predictor import Predictor
 
-        images, _ = scored_split(first, open_data(first) if open_data else first.dataset(other_data), split, seen)
+        dataset = open_data(first) if open_data else first.dataset(other_data)
+        images, _ = scored_split(first, dataset, split, seen)
+        doubted = [] if other_data else doubted_regions(first, dataset)
         predictors = {label: Predictor.load(run, device=device) for label, run in runs.items()}
-    write_run_report(entries, path, images, predictors, allow_mixed, force)
+    write_run_report(entries, path, images, predictors, allow_mixed, force, doubted)

@@ -23,7 +23,7 @@ from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
 from ltss_data.masks.regions import Patch
 from ltss_data.support import sources
-from ltss_data.support.errors import InputError, plural, printable, some
+from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 
 PAINTING_VERSION = 1  # a change to how shapes are painted must outdate the cached counts
@@ -131,7 +131,7 @@ def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, 
     spellings = {name_key(label): label.strip() for label in [*typed[::-1], *declared[::-1]]}
     name_of = {label: label for label in declared} | {label: spellings[name_key(label)] for label in typed}
     if merged := [f"'{label}' is '{name}'" for label, name in name_of.items() if label.strip() != name.strip()]:
-        log.info(f"Labels that differ only in spelling are one class: {printable(some(merged))}.")
+        log.info(f"Labels that differ only in spelling are one class: {some(merged)}.")
     named = dict.fromkeys([*declared, *sorted(name_of[label] for label in typed)])
     names = ["background", *(name for name in named if not is_background(name) and name != VOID_NAME)]
     value_of = {name: value for value, name in enumerate(names)} | {VOID_NAME: VOID}
@@ -140,7 +140,7 @@ def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, 
 
 def _tell_of_unpainted(root: Path, tally: Counter, boxes: list) -> None:
     def listed(keys: list) -> str:
-        return printable(some(f"{tally[key]:,} of '{key[0]}'" for key in keys))
+        return some(f"{tally[key]:,} of '{key[0]}'" for key in keys)
 
     if marks := [key for key in tally if key[1] == "mark"]:
         log.info(
@@ -191,7 +191,7 @@ class DrawnMask(MaskFile):
         except UnreadableError:
             raise
         except (ValueError, KeyError, OverflowError) as error:  # each tool's numbers are parsed as they are painted
-            raise UnreadableError(f"a shape is incomplete or damaged ({printable(str(error))[:80]})") from error
+            raise UnreadableError(f"a shape is incomplete or damaged ({str(error)[:80]})") from error
 
 
 def _listing(images: list[Drawing], values: dict[str, int], painter: Painter | None) -> Listing:

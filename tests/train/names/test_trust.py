@@ -33,7 +33,7 @@ def test_useless_names_are_hardly_ever_trusted():
 @given(st.integers(0, 1000), st.integers(1, 9), st.integers(1, 9))
 def test_a_region_counts_its_class_in_each_cell(seed, down, across):
     label_map = np.random.default_rng(seed).choice([-1, 0, 300], (4 * down, 4 * across)).astype(np.int16)
-    present, regions = regions_of(label_map, 4)
+    present, regions = regions_of(label_map, (4, 4))
     assert present.tolist() == sorted(set(label_map.flat) - {-1})
     for label, region in zip(present, regions):
         assert region.tolist() == (label_map == label).reshape(4, down, 4, across).sum((1, 3)).ravel().tolist()
