@@ -39,8 +39,8 @@ from ltss_train.methods.base import Stages
 from ltss_train.methods.combining import build_stages
 from ltss_train.models.feature_cache import caching, feature_folder
 from ltss_train.models.weights import empty_model, settings_of
-from ltss_train.names.prior import NamePrior
-from ltss_train.names.trust import fit_prior
+from ltss_train.names.prior import NamePrior, write_prior
+from ltss_train.names.trust import fit_prior, is_telling, words_for
 from ltss_train.processes import Processes
 from ltss_train.setup.config import Given, read_config, users_layer
 from ltss_train.setup.planning import plan
@@ -84,8 +84,8 @@ def train(
             folder = Path(out) if out else Workspace.of(workspace).new_path("runs", _run_name(dataset, stages))
             prior = _name_prior(stages, dataset, processes)  # first, so that a failed download leaves no run
             created = Run.create(folder, dataset, split, images, msgspec.to_builtins(stages.settings), seen)
-            if prior:
-                prior.write(folder / NAMES_FILE)
+            if stages.settings.name_model:
+                write_prior(folder / NAMES_FILE, prior)
             del prior
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
@@ -124,8 +124,8 @@ def resume(
             stages = stages_on(stages, dataset, images, identities)
             val = validation_split(dataset, split, stages, seen)
             model = first_model(stages, empty=checkpoint.exists())
-            if not (run.folder / NAMES_FILE).exists() and (prior := _name_prior(stages, dataset, processes)):
-                prior.write(run.folder / NAMES_FILE)
+            if settings.name_model and not (run.folder / NAMES_FILE).exists():
+                write_prior(run.folder / NAMES_FILE, _name_prior(stages, dataset, processes))
         learner = Learner(model, stages, processes)
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
         if processes.is_first:
@@ -170,7 +170,7 @@ def first_model(stages: Stages, empty: bool = False) -> nn.Module:
 
 
 def _name_prior(stages: Stages, dataset: Dataset, processes: Processes) -> NamePrior | None:
-    if not stages.settings.name_model:
+    if not stages.settings.name_model or not any(map(is_telling, words_for(stages.split.classes))):
         return None
     with caching(feature_folder(dataset), stages.settings.cache_gib):
         return fit_prior(stages.split, stages.settings, processes.device)

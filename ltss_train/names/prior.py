@@ -20,10 +20,10 @@ from ltss_train.tensor_files import read_tensors, write_tensors
 FORMAT_VERSION = 1
 NAME_MODEL = "google/siglip2-base-patch16-384"
 LIKENESS_SCALE = 0.08  # of the cosine between two tokens, at which one weighs 1/e in the other's region
-LEADS = -6.0, 3.0  # the range within which a name's lead over the runner-up counts
-HANDICAP = 0.5
+LEADS = -4.0, 3.0  # the range within which a name's lead over the runner-up counts
+HANDICAP = 1.4  # the lead at which a name adds nothing
 LEAST_RIVAL = 2.0  # the runner-up's score where there are few names
-UNSEEN_HANDICAP = 4.0
+UNSEEN_HANDICAP = 2.0
 RULED_OUT = -50.0
 
 
@@ -52,13 +52,14 @@ class NamePrior(nn.Module):
         scores = self.scores(images, regions)
         rivals = F.pad(scores.masked_fill(self.trust < 0.5, -torch.inf), (0, 2), value=LEAST_RIVAL)
         leads = scores - rivals.topk(2).values[..., 1:]
-        return self.trust * (0.15 + 5 / (5 + self.photos)) * (leads.clamp(*LEADS) - HANDICAP)
+        return self.trust * (0.4 + 6 / (5 + self.photos)) * (leads.clamp(*LEADS) - HANDICAP)
 
     def revised(self, logits: Tensor, evidence: Tensor) -> Tensor:
         """(..., C). A network rules out what it never saw, so such a class starts under the likeliest named one."""
         logits = F.pad(logits, (0, len(self.trust) - logits.shape[-1]), value=RULED_OUT)  # classes that it lacks
         is_named, is_unseen = self.trust >= 0.5, self.photos == 0
-        likeliest = logits.masked_fill(~is_named | is_unseen, -torch.inf).amax(-1, keepdim=True)
+        is_peer = is_named & ~is_unseen
+        likeliest = logits.masked_fill(~is_peer & is_peer.any(), -torch.inf).amax(-1, keepdim=True)
         return torch.where(is_named & is_unseen, logits.maximum(likeliest - UNSEEN_HANDICAP), logits) + evidence
 
     def on_tokens(self, maps: Tensor, images: Tensor) -> Tensor:
@@ -66,21 +67,27 @@ class NamePrior(nn.Module):
         rows, columns = _unpadded(maps, images)
         return tokens_of(F.adaptive_avg_pool2d(maps[:, :rows, :columns].movedim(3, 1).float(), self.tower.side))
 
-    def write(self, path: Path) -> None:
-        notes = {"format_version": FORMAT_VERSION, "shape": msgspec.to_builtins(self.tower.shape)}
-        write_tensors(path, self.state_dict(), notes)
 
-    @classmethod
-    def read(cls, path: Path, classes: int) -> "NamePrior":
-        tensors, notes = read_tensors(path)
-        require_version(path, notes.get("format_version", 0), FORMAT_VERSION)
-        try:
-            with torch.device("meta"):
-                prior = cls(ImageTower(msgspec.convert(notes.get("shape"), Shape)), classes)
-            prior.load_state_dict(tensors, assign=True)
-        except (RuntimeError, msgspec.ValidationError) as error:
-            raise InputError(f"{path} does not fit the run's classes. Restore it from a copy.") from error
-        return prior.requires_grad_(False)
+def write_prior(path: Path, prior: NamePrior | None) -> None:
+    """Where no name is trusted, the file holds no tensors."""
+    if prior is None or not prior.trust.any():
+        return write_tensors(path, {}, {"format_version": FORMAT_VERSION})
+    notes = {"format_version": FORMAT_VERSION, "shape": msgspec.to_builtins(prior.tower.shape)}
+    return write_tensors(path, prior.state_dict(), notes)
+
+
+def read_prior(path: Path, classes: int) -> NamePrior | None:
+    tensors, notes = read_tensors(path)
+    require_version(path, notes.get("format_version", 0), FORMAT_VERSION)
+    if not tensors:
+        return None
+    try:
+        with torch.device("meta"):
+            prior = NamePrior(ImageTower(msgspec.convert(notes.get("shape"), Shape)), classes)
+        prior.load_state_dict(tensors, assign=True)
+    except (RuntimeError, msgspec.ValidationError) as error:
+        raise InputError(f"{path} does not fit the run's classes. Restore it from a copy.") from error
+    return prior.requires_grad_(False)
 
 
 class WithNames(nn.Module):
@@ -120,8 +127,8 @@ def with_names(network: nn.Module, run: Run) -> nn.Module:
     """The network itself, if the run has no prior or trusts no name."""
     if not run.record.settings.get("name_model"):
         return network
-    prior = NamePrior.read(run.folder / NAMES_FILE, len(run.record.classes))
-    return WithNames(network, prior.to(next(network.parameters()).device)) if prior.trust.any() else network
+    prior = read_prior(run.folder / NAMES_FILE, len(run.record.classes))
+    return WithNames(network, prior.to(next(network.parameters()).device)) if prior else network
 
 
 def _unpadded(maps: Tensor, images: Tensor) -> tuple[int, int]:

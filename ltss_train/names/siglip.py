@@ -165,5 +165,5 @@ class Checkpoint:
         except Exception as error:  # the hub and the network each have their own types
             raise InputError(
                 f"{name} of {self.name} could not be fetched ({brief(error)}).\nPass --set name_model=FOLDER with "
-                "the config.json, model.safetensors and tokenizer.json of a SigLIP 2."
+                "the config.json, model.safetensors and tokenizer.json of a SigLIP 2, or a --method without names."
             ) from error

@@ -1,14 +1,16 @@
 """How far to trust each class's name. Neither tower has seen the training masks, so those are a fair test of it."""
 
+import re
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ltss_data.datasets.dataset import Split
-from ltss_data.labels.classes import IGNORE
+from ltss_data.labels.classes import IGNORE, ClassTable, is_background
 from ltss_data.masks.pictures import require_rgb, resized
 from ltss_data.stats.counts import ClassCounts
-from ltss_data.support.errors import printable, some
+from ltss_data.support.errors import some
 from ltss_data.support.progress import log, track
 from ltss_train.data.augment import input_shape
 from ltss_train.names.prior import NamePrior
@@ -22,24 +24,35 @@ PHOTOS_PER_CLASS = 4
 FEWEST_PHOTOS = 100
 SHARPNESS = 12  # a telling name's AUC has the density k·AUC^(k − 1), and a useless one's is uniform
 LEAST_TRUST = 0.1
+LARGEST_SHARE = 0.9  # so that good names cannot vouch for a bad one
+_PLACEHOLDER = re.compile(r"(class|label|category)?[ -]*\d+|#[0-9a-f]{6}", re.IGNORECASE)
+
+
+def words_for(classes: ClassTable) -> list[str]:
+    return [classes.descriptions.get(name, name).replace("_", " ") for name in classes.names]
+
+
+def is_telling(words: str) -> bool:
+    """Whether they could say how a class looks."""
+    return not (is_background(words) or _PLACEHOLDER.fullmatch(words))
 
 
 @torch.no_grad()
 def fit_prior(split: Split, settings: Settings, device: torch.device) -> NamePrior:
-    checkpoint, classes = Checkpoint(settings.name_model), split.classes
-    words = [classes.descriptions.get(name, name).replace("_", " ") for name in classes.names]
+    checkpoint, classes, words = Checkpoint(settings.name_model), split.classes, words_for(split.classes)
     prior = NamePrior(checkpoint.image_tower(), len(classes)).to(device)
     with autocast(device, settings.precision):
         texts = checkpoint.embed([template.format(word) for word in words for template in TEMPLATES], device)
         prior.texts = torch.nn.functional.normalize(texts.unflatten(0, (len(words), -1)).sum(1), dim=1)
         scores, labels = _region_scores(prior, split, settings)
     usual, aucs = against_others(scores, labels)
-    trust = trust_in(aucs)
+    has_name = np.array(list(map(is_telling, words)))
+    trust = has_name * trust_in(np.where(has_name, aucs, np.nan))
     for name, values in {"usual": usual, "trust": trust, "photos": split.counts.weights()}.items():
         prior.get_buffer(name).copy_(torch.from_numpy(values))
-    doubted = [printable(name) for name, share in zip(classes.names, trust) if share < 0.5]
+    doubted = [classes.names[label] for label in np.flatnonzero(has_name & (trust < 0.5))]
     log.info(
-        f"{len(classes) - len(doubted):,} of {len(classes):,} class names fit their training masks."
+        f"{has_name.sum() - len(doubted):,} of {has_name.sum():,} class names fit their training masks."
         + (f" These count for little or nothing: {some(doubted)}." if doubted else "")
     )
     return prior
@@ -100,5 +113,5 @@ def trust_in(aucs: np.ndarray) -> np.ndarray:
     share = 0.5
     for _ in range(200):  # expectation-maximisation, with one useless name thrown in so that luck cannot convince it
         trust = share * odds / (share * odds + 1 - share)
-        share = trust[is_tested].sum() / (is_tested.sum() + 1)
+        share = min(LARGEST_SHARE, trust[is_tested].sum() / (is_tested.sum() + 1))
     return np.where(trust < LEAST_TRUST, 0, trust)

@@ -21,7 +21,7 @@ def test_aucs_equal_scipys():
 def test_telling_names_are_trusted_and_a_misleading_one_among_them_is_not():
     trust = trust_in(np.array([0.99] * 20 + [0.3, np.nan]))
     assert trust[:20].min() > 0.95 and trust[20] == 0
-    assert trust[21] == pytest.approx(20 / 22, abs=0.02)  # a class without photos goes by the others
+    assert trust[21] == pytest.approx(0.9, abs=0.01)  # a class without photos goes by the others
 
 
 def test_useless_names_are_hardly_ever_trusted():
