@@ -9,13 +9,14 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
-LIMIT = 530  # seconds for a part
-TESTS = ["-m", "pytest", "tests/train/cuda/test_on_a_gpu.py", "--numprocesses", "4", "--tb=short"]
+LIMIT, GRACE = 520, 15  # seconds for a part
+TESTS = ["-m", "pytest", "tests/train/cuda/test_on_a_gpu.py", "--numprocesses", "4", "--tb=short", "-vv"]
 PARTS = {
     "tests": [*TESTS, "-k", "not compiling"],
     "compiling": [*TESTS, "-k", "compiling"],
@@ -38,7 +39,11 @@ def run_part(arguments):
     try:
         output, _ = process.communicate(timeout=LIMIT)
     except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        os.killpg(process.pid, signal.SIGKILL)  # its workers too
+        process.send_signal(signal.SIGINT)  # so that pytest still says what has failed
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=GRACE)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its workers too
         return process.communicate()[0], "stopped"
     return output, "failed" if process.returncode else "passed"
 

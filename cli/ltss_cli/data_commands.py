@@ -135,7 +135,7 @@ def check(
     from ltss_data.runs.run import RECORD_FILE
 
     run = source.open_run(path) if path and Path(path, RECORD_FILE).is_file() else None
-    dataset = source.run_data(run) if run else source.open(path, "dataset")
+    dataset = source.run_data(run) if run else source.open_whole(path)
     findings = check_dataset(dataset, [source.split] if source.split else None, source.workers)
     errors, suspects = sum(finding.is_error for finding in findings), None
     source.remember_run(run) if run else source.remember(dataset)

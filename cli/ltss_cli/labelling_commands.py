@@ -60,7 +60,6 @@ def mine(
     if not is_first_process():
         return None
     source.remember_run(run)
-    source.workspace.remember(msgspec.structs.replace(source.workspace.chain(), mined=os.path.abspath(mined.folder)))
     if source.json:
         return show_json(msgspec.to_builtins(mined))
     rows = [
@@ -80,24 +79,23 @@ def add(
     skip_copies: Annotated[
         bool, Option("--skip-copies", help="Leave out copies of val and test photos, which are refused otherwise.")
     ] = False,
+    drop_missing: Annotated[bool, Option("--drop-missing", help="Let go of earlier batches that are gone.")] = False,
     out: Out = None,
     force: flags.Force = False,
 ) -> None:
     """Add labelled images to the training set. The flags for reading are of the batch."""
-    from ltss_data.formats.core.writer import PICTURE_FOLDER
     from ltss_data.subsets.adding import add_batch
 
     chain = source.workspace.chain()
     plain = Source(dataset=source.dataset, workers=source.workers, json=source.json, workspace=source.workspace)
-    is_remembered = to and os.path.abspath(to) == chain.dataset  # with the flags that it was read with
-    dataset = plain.open(None, "dataset") if is_remembered else plain.open(to)
+    is_remembered = to and os.path.abspath(to) == chain.dataset  # with its reading flags, its val and its batches
+    dataset = plain.open(None, "split") if is_remembered else plain.open(to)
     source.guard([out], dataset)
     if out:
         check_manifest_path(out, force)
-    mined = chain.mined and Path(chain.mined, PICTURE_FOLDER)
-    manifest = add_batch(dataset, batch, source.options, skip_copies=skip_copies, mined=mined)
+    manifest = add_batch(dataset, batch, source.options, skip_copies=skip_copies, drop_missing=drop_missing)
     written = save_manifest(source, manifest, out, f"{dataset.base.name}-{len(manifest.train)}", force)
-    source.workspace.remember(Chain(str(dataset.base.path), dataset.options, written, written, None, chain.mined))
+    source.workspace.remember(Chain(str(dataset.base.path), dataset.options, written, written))
     statistics = manifest.statistics
     if source.json:
         return show_json(statistics | {"manifest": written})
@@ -105,7 +103,8 @@ def add(
         [row["name"], f"{row['before']:,}", f"{row['before'] + row['added']:,}"]
         for row in statistics["classes"][:SHOWN]
     ]
-    show_table(["Rarest classes in the batch", "Images before", "Now"], rows)
+    if rows:
+        show_table(["Rarest classes in the batch", "Images before", "Now"], rows)
     if new := statistics["new_classes"]:
         say(f"\nNew classes: {some(new, 20)}")
     say(f"\nAdded {plural(statistics['added'], 'image')}, which makes {statistics['images']:,}. Manifest: {written}")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -150,7 +151,24 @@ class Source:
         return run.dataset(self.dataset, self.options, self.workspace, self.workers)
 
     def remember_run(self, run: "Run") -> None:
-        folder, data = os.path.abspath(run.folder), run.record.data
-        if is_first_process() and self.workspace.chain().run != folder:
-            manifest = os.path.join(folder, "manifest.json") if data.has_manifest else None
-            self.workspace.remember(Chain(str(run.dataset_place), data.options, None, manifest, folder))
+        """Naming an older run must not lose the batches that were added to its dataset since."""
+        folder, data, chain = os.path.abspath(run.folder), run.record.data, self.workspace.chain()
+        if not is_first_process() or chain.run == folder:
+            return None
+        if chain.dataset == str(run.dataset_place) and _has_batches(chain.split):
+            return self.workspace.remember(msgspec.structs.replace(chain, run=folder))
+        manifest = os.path.join(folder, "manifest.json") if data.has_manifest else None
+        split = manifest if _has_batches(manifest) else None
+        return self.workspace.remember(Chain(str(run.dataset_place), data.options, split, manifest, folder))
+
+    def open_whole(self, path: str | None) -> "Dataset":
+        """The given input, or else the chain's dataset with the batches that were added to it."""
+        return self.open(path, "split" if _has_batches(self.workspace.chain().split) else "dataset")
+
+
+def _has_batches(manifest: str | None) -> bool:
+    from ltss_data.datasets.manifest import read_manifest
+
+    with suppress(InputError):
+        return bool(manifest and read_manifest(manifest).source.additions)
+    return False

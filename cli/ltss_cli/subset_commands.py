@@ -156,12 +156,9 @@ def split(
     force: Force = False,
 ) -> None:
     """Cut train, val and test splits that keep rare classes on every side."""
-    from ltss_data.datasets.manifest import read_manifest
     from ltss_data.subsets.splitting import split_dataset
 
-    earlier = source.workspace.chain().split
-    has_batches = earlier and os.path.exists(earlier) and read_manifest(earlier).source.additions
-    dataset = source.open(path, "split" if has_batches else "dataset")
+    dataset = source.open_whole(path)
     source.guard([out], dataset)
     if out:
         check_manifest_path(out, force)

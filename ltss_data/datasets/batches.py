@@ -31,6 +31,14 @@ class Batch(msgspec.Struct):
         return Path(next((place for place in self.locations if Path(place).exists()), self.locations[-1]))
 
 
+def require_present(batches: list[Batch]) -> None:
+    if gone := [batch.place for batch in batches if not batch.place.exists()]:
+        raise InputError(
+            f"{gone[0]} was added to the dataset, and is gone. `ltss add` copies nothing, so put it back. "
+            "If it has moved, run `ltss add NEW_PLACE --drop-missing`."
+        )
+
+
 class Additions(msgspec.Struct):
     split: str  # of the dataset, which the batches join
     batches: list[Batch]
@@ -64,10 +72,7 @@ class Extended(MaskDataset):
     def opened(self) -> list[Dataset]:
         from ltss_data.datasets.opening import open_dataset  # which opens manifests, and so imports this
 
-        if gone := [batch.place for batch in self.additions.batches if not batch.place.exists()]:
-            raise InputError(
-                f"{gone[0]} was added to {self.path.name}, and is gone. `ltss add` copies nothing: put it back."
-            )
+        require_present(self.additions.batches)
         return [
             open_dataset(batch.place, batch.options, workspace=self.workspace, workers=self.workers)
             for batch in self.additions.batches

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ltss_data.datasets.batches import Extended
 from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.extent import folders_of
 from ltss_data.datasets.mask_dataset import MaskDataset
@@ -192,5 +193,9 @@ def export(dataset: DatasetLike, format: str, out: str | Path, split: str | None
     dataset, out = as_dataset(dataset), Path(out)
     write, _ = EXPORTS[export_format(format)]
     require_new(out)
+    if write in (_mmsegmentation, _mask2former_lt) and isinstance(dataset.base, Extended):
+        raise InputError(
+            f"{dataset.path} has added images, which no list can name. Export it as detectron2 or huggingface."
+        )
     with open_output(out, folders_of(dataset)) as temporary:
         write(dataset, split or dataset.main_split, temporary)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ltss_data.datasets.dataset import Dataset, Split, workers_for
 from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.formats.labelme import EmbeddedPicture
 from ltss_data.masks.copies import SIDE, candidates, is_copy, thumbnail_of
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
@@ -144,7 +145,9 @@ def _thumbnails(identities: list[Identity], rows: list[int]) -> np.ndarray:
 
 
 def _same_photo(first: Identity, second: Identity, has_rivals: bool) -> bool:
-    files = [PictureFile(identity.path) for identity in (first, second)]
+    files = [
+        (EmbeddedPicture if each.path.lower().endswith(".json") else PictureFile)(each.path) for each in (first, second)
+    ]
     with suppress(UnreadableError):
         if [_digest(file.data()) for file in files] == [first.picture, second.picture]:
             return is_copy(as_image(files[0].read()), as_image(files[1].read()))

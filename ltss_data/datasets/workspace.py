@@ -26,7 +26,6 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
     split: str | None = None  # the manifest of `ltss split` or `ltss add`, which later subsets are drawn from
     manifest: str | None = None
     run: str | None = None
-    mined: str | None = None  # the folder that `ltss mine` wrote
 
     def naming_dataset(self, dataset: Path, options: ReadOptions) -> "Chain":
         """A different link drops those after it. The same one changes nothing."""
@@ -35,7 +34,7 @@ class Chain(msgspec.Struct, frozen=True, omit_defaults=True):
     def naming_manifest(self, manifest: Path, dataset: Path, options: ReadOptions, is_split: bool) -> "Chain":
         if (self.manifest, self.dataset) == (str(manifest), str(dataset)):
             return self
-        return Chain(str(dataset), options, str(manifest) if is_split else None, str(manifest), None, self.mined)
+        return Chain(str(dataset), options, str(manifest) if is_split else None, str(manifest))
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,16 @@ class Workspace:
                 "Set LTSS_WORKSPACE to another folder, or pass --out."
             ) from error
         return path
+
+    def mined(self) -> list[str]:
+        """The folders of photos that `ltss mine` has written, and that are still there."""
+        with suppress(InputError):
+            return list(filter(os.path.isdir, read_json(self.root / "mined.json", list[str])))
+        return []
+
+    def note_mined(self, photos: Path) -> None:
+        with suppress(WriteError):
+            write_json(self.root / "mined.json", [*self.mined(), os.path.abspath(photos)])
 
     def chain(self) -> Chain:
         path = self.root / "chain.json"

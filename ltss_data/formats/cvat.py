@@ -1,6 +1,7 @@
 """CVAT for images 1.1: one XML file with each image's masks, polygons, ellipses and boxes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, SubElement, TreeBuilder, XMLParser, indent, tostring
@@ -12,7 +13,7 @@ from ltss_data.formats.coco.masks import checked_runs
 from ltss_data.formats.coco.shapes import rasterise
 from ltss_data.formats.core.annotations import AnnotationKind
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape, Size, frame_around
-from ltss_data.formats.core.layout import split_named, stem_of
+from ltss_data.formats.core.layout import SPLITS, split_named, stem_of
 from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.core.writer import Writer
@@ -23,6 +24,7 @@ from ltss_data.masks.regions import Patch, from_runs, runs_of
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import Spool, write_json
+from ltss_data.support.tree import folders_along
 
 _KINDS = {"mask": "outline", "polygon": "outline", "ellipse": "outline", "box": "box"}
 _TYPES_WITH_AREA = ("any", "mask", "polygon", "ellipse", "rectangle")
@@ -35,18 +37,29 @@ class Cvat(DrawnFormat):
 
     def drawings(self, target: Target, root: Path, paths: list[Path]) -> Drawings:
         images: list[Drawing] = []
-        declared, listed = {}, picture_paths(root, ())
+        declared, below = {}, defaultdict(list)
+        for picture in picture_paths(root, ()):
+            for folder in ("", *folders_along(picture)):
+                below[root / folder].append(picture)
         for path in paths:
             document = _parse(path)
             if document.find("track") is not None:
                 raise InputError(f"{path} holds tracks. Export the task as 'CVAT for images 1.1'.")
             try:
-                images += _images(root, path, document, listed)
+                images += _images(root, path, document, below.get(path.parent) or below[root])
+            except InputError:
+                raise
             except (KeyError, ValueError) as error:
                 raise InputError(f"{path}: an image or a shape has a missing or bad attribute: {error}.") from error
             for label in document.iterfind("meta//labels/label"):
                 if label.findtext("type", "any") in _TYPES_WITH_AREA and label.find("parent") is None:
                     declared[label.findtext("name", "")] = True
+        subsets = {image.split for image in images}
+        if (unclear := subsets - {*SPLITS, "default"}) and subsets & set(SPLITS):
+            raise InputError(
+                f"{root}: it is unclear which split subset '{min(unclear)}' is. Name it train, val or test."
+            )
+        images = [image if image.split in SPLITS else image._replace(split="train") for image in images]
         kinds = {shape[:2] for image in images for shape in image.shapes}
         only_marks = {label for label, _ in kinds} - {label for label, kind in kinds if kind != "mark"}
         return Drawings(images, [label for label in declared if label not in only_marks], [f"{root}/labels.json"])
@@ -87,15 +100,18 @@ def _images(root: Path, path: Path, document: Element, listed: list[str]) -> Ite
     # A project's export keeps each subset's pictures in a folder of its name.
     stated = {str(row): f"{image.get('subset', '')}/{name}" for row, (image, name) in enumerate(zip(elements, names))}
     found = match_pictures(root, path, stated, listed)
-    own_split = next(filter(None, map(split_named, path.relative_to(root).parts[::-1])), "train")
+    task_subset = document.findtext("meta/*/subset")
+    relative = path.relative_to(root)
+    folder = relative.as_posix().removesuffix(path.name)
+    own_split = next(filter(None, map(split_named, relative.parts[::-1])), None)
     for row, (image, name) in zip(stated, zip(elements, names)):
         drawn = sorted((shape for shape in image if "label" in shape.attrib), key=lambda e: int(e.get("z_order", 0)))
         shapes = [Shape(e.attrib["label"], _KINDS.get(e.tag, "mark"), (e.tag, e.attrib)) for e in drawn]  # type: ignore[arg-type]
         picture = PictureFile(f"{root}/{found[row]}") if row in found else None
         size = int(image.attrib["height"]), int(image.attrib["width"])
-        yield Drawing(
-            str(path), stem_of(name), split_named(image.get("subset", "")) or own_split, shapes, picture, size
-        )
+        subset = image.get("subset") or task_subset or "default"
+        split = split_named(subset) or own_split or subset.lower()
+        yield Drawing(str(path), folder + stem_of(name), split, shapes, picture, size)
 
 
 def _corners(tag: str, shape: dict[str, str]) -> np.ndarray:

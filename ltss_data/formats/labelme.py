@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,7 +59,9 @@ class LabelMe(DrawnFormat):
 
     def drawings(self, target: Target, root: Path, paths: list[Path]) -> Drawings:
         listed = picture_paths(root, ())
-        with_stem = {stem_of(name): name for name in listed}
+        with_stem = defaultdict(list)
+        for name in listed:
+            with_stem[stem_of(name)].append(name)
         images: list[Drawing] = []
         stated: dict[str, str] = {}
         for path in paths:
@@ -67,11 +70,13 @@ class LabelMe(DrawnFormat):
             content, name = read_json(path, LabelMeFile), path.relative_to(root).as_posix()[: -len(".json")]
             name, picture = stem_of(name), None
             # Files are often renamed or moved after labelling, so the stated path comes last.
+            written = (content.image_path or "").replace("\\", "/")
             if name in with_stem:
-                picture = PictureFile(f"{root}/{with_stem[name]}")
+                beside = max(with_stem[name], key=lambda own: Path(own).suffix.lower() == Path(written).suffix.lower())
+                picture = PictureFile(f"{root}/{beside}")
             elif len(content.image_data) > len("null"):
                 picture = EmbeddedPicture(str(path))
-            elif written := (content.image_path or "").replace("\\", "/"):
+            elif written:
                 place = os.path.normpath(path.parent / written)
                 picture = PictureFile(place) if sources.is_file(place) else None
                 stated |= {} if picture else {name: written}

@@ -10,7 +10,7 @@ from ltss_data.formats.coco.format import Coco
 from ltss_data.formats.core.config import stated_classes
 from ltss_data.formats.core.format import Claim, Contents, Evidence, Format
 from ltss_data.formats.core.layout import Layout, Listing
-from ltss_data.formats.core.picture_paths import photos_by_name
+from ltss_data.formats.core.picture_paths import photos_for
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.count_table import Counts
 from ltss_data.formats.cvat import Cvat
@@ -66,15 +66,14 @@ def read(target: Target) -> tuple[Format, Contents]:
             contents = replace(contents, encodings=encodings, class_folders=[])
         contents = replace(contents, ignore=contents.ignore + target.config.ignored)
         if photos := target.options.photos:
-            splits = {name: partial(_with_photos, listing, photos) for name, listing in contents.splits.items()}
+            splits = {name: partial(_with_photos, name, listing, photos) for name, listing in contents.splits.items()}
             contents = replace(contents, splits=dict(splits))
     return format, contents
 
 
-def _with_photos(listing: Callable[[], Listing], folder: str) -> Listing:
-    listed, find = listing(), photos_by_name(folder)
-    pictures = {image_id: picture for image_id in listed.masks if (picture := find(image_id))}
-    return replace(listed, pictures=pictures.copy)
+def _with_photos(split: str, listing: Callable[[], Listing], folder: str) -> Listing:
+    listed = listing()
+    return replace(listed, pictures=photos_for(folder, split, listed.stated_paths()).copy)
 
 
 def _best_claim(target: Target) -> tuple[Format, Claim]:

@@ -7,10 +7,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ltss_data.formats.core.annotations import AnnotationKind
+from ltss_data.formats.core.annotations import AnnotationKind, Annotations
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape, Size, filled
-from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, SPLITS, stem_of
-from ltss_data.formats.core.picture_paths import photos_by_name
+from ltss_data.formats.core.format import Evidence
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, SPLITS, split_named, stem_of
+from ltss_data.formats.core.picture_paths import photos_for
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.core.writer import PICTURE_FOLDER, Writer
 from ltss_data.labels.classes import parse_number
@@ -45,10 +46,14 @@ class DataYaml(msgspec.Struct):
 class Yolo(DrawnFormat):
     names = ("yolo", "ultralytics")
     kinds = (
-        AnnotationKind(_NAME, _SETTINGS, _KEYS, format="yolo"),
+        AnnotationKind(_NAME, _SETTINGS, _KEYS, labels_images=False, format="yolo"),
         AnnotationKind(_NAME, (".txt",), _LINE, per_image=True, format="yolo"),
     )
     smaller_on_top, paints_boxes = True, False
+
+    def evidence(self, found: list[Annotations]) -> Evidence:
+        """Datasets for classifying have a data.yaml too."""
+        return Evidence.CONTENT if any(entry.kind.per_image for entry in found) else Evidence.TRACE
 
     def drawings(self, target: Target, root: Path, paths: list[Path]) -> Drawings:
         described = [path for path in paths if path.suffix.lower() in _SETTINGS]
@@ -60,7 +65,6 @@ class Yolo(DrawnFormat):
         taken: set[str] = set()
         settings = _read_settings(file)
         names, read = _class_names(file, settings), [str(file)]
-        photos = photos_by_name(target.options.photos) if target.options.photos else None
         for split, places in zip(SPLITS, (settings.train, settings.val or settings.validation, settings.test)):
             found: dict[str, str | None] = {}
             for place in filter(None, [places] if isinstance(places, str) else places):
@@ -73,11 +77,17 @@ class Yolo(DrawnFormat):
                 log.warning(
                     f"{file}: {len(repeated):,} images of {split} are in an earlier split, and stay only there."
                 )
+            if split != "train" and found and not any(map(sources.is_file, found)):
+                log.warning(f"{file}: no image of {split} has a label file, so that split is left out.")
+                continue
+            stated = {labels: Path(os.path.relpath(labels, file.parent)).as_posix()[: -len(".txt")] for labels in found}
+            pictures = {labels: PictureFile(path) for labels, path in found.items() if path}
+            if target.options.photos:  # only they give the sizes
+                pictures = photos_for(target.options.photos, split, stated)
             for labels in sorted(found.keys() - taken):
-                name = os.path.relpath(labels, file.parent).replace(os.sep, "/")[: -len(".txt")]
-                picture = PictureFile(path) if (path := found[labels]) else None
-                picture = photos(name) if photos else picture
-                images.append(Drawing(labels, name, split, list(_shapes(labels, names)), picture))
+                images.append(
+                    Drawing(labels, stated[labels], split, list(_shapes(labels, names)), pictures.get(labels))
+                )
             taken |= found.keys()
         return Drawings(images, names, read)
 
@@ -132,9 +142,10 @@ def _labels_of(picture: str) -> str:
 
 
 def _spellings(file: Path, base: str, place: str) -> Iterator[str]:
-    """A stated `path` is often stale, and so are the first parts of the others."""
+    """A stated `path` is often stale, and so are the first parts of the others. A split's name is never dropped."""
     parts = place.replace("\\", "/").split("/")
-    tails = [file.parent.joinpath(*parts[start:]) for start in range(len(parts)) if ".." not in parts[start:]]
+    last = max((at for at, part in enumerate(parts) if split_named(part)), default=len(parts) - 1)
+    tails = [file.parent.joinpath(*parts[start:]) for start in range(last + 1) if ".." not in parts[start:]]
     stated = file.parent / base / "/".join(parts)
     # Roboflow writes ../train/images for ./train/images.
     return map(os.path.normpath, [*tails[:1], stated, *tails[1:]] if parts[0] == ".." else [stated, *tails])

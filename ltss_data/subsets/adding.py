@@ -1,19 +1,24 @@
 """Adding a labelled batch to the training images. Val and test stay as they are, and no file is copied."""
 
 import difflib
+import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from ltss_data.datasets.batches import Additions, Batch, Extended
+from ltss_data.datasets.batches import Additions, Batch, Extended, require_present
 from ltss_data.datasets.dataset import Dataset, Split
-from ltss_data.datasets.identity import find_copies, identify, require_readable
+from ltss_data.datasets.identity import Identity, find_copies, identify, require_readable
 from ltss_data.datasets.manifest import Manifest, Subset, manifest_of, portable_options
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset, open_dataset
+from ltss_data.formats.core.picture_paths import photos_for
 from ltss_data.labels.classes import IGNORE, ClassTable, is_background, name_key
 from ltss_data.labels.options import ReadOptions
+from ltss_data.stats.counts import ClassCounts
 from ltss_data.support.errors import InputError, bullets, plural, some
 from ltss_data.support.progress import log
 
@@ -26,75 +31,81 @@ def add_batch(
     options: ReadOptions | None = None,
     *,
     skip_copies: bool = False,
-    mined: str | Path | None = None,
+    drop_missing: bool = False,
 ) -> Manifest:
-    """`options` say how to read the batch. If it has no pictures, they are looked for in the folder `mined`.
+    """`options` say how to read the batch. Earlier batches are read again, with any corrections.
 
-    Copies of val and test photos are refused, or with `skip_copies` left out. A batch from the same place as an earlier
-    one takes its place.
+    Copies of val and test photos are refused, or with `skip_copies` left out. `drop_missing` lets go of earlier batches
+    whose folders are gone.
     """
-    dataset = as_dataset(dataset)
+    dataset, place = as_dataset(dataset), Path(os.path.abspath(Path(batch).expanduser()))
     dataset.require_split("train")
-    dataset, replaced = _without_batch(dataset, Path(batch).expanduser().resolve())
-    base, train = dataset.base, dataset.split("train")
-    if not isinstance(base, MaskDataset):
+    earlier = dataset.base.additions.batches if isinstance(dataset.base, Extended) else []
+    if not drop_missing:
+        require_present(earlier)
+    batches = [replace(old) for old in earlier if old.place.exists()]
+    if not (named := next((old for old in batches if old.place.resolve() == place.resolve()), None)):
+        batches.append(named := Batch([str(place)], ReadOptions(), {}, {}))
+    named.options = named.options.overridden_by(options or ReadOptions())
+
+    own = _without_batches(dataset)
+    if not isinstance(base := own.base, MaskDataset):
         raise InputError(f"{dataset.path} has no masks, so no labelled images can be added to it.")
-    labelled = _open_batch(Path(batch), options or ReadOptions(), base, train.classes, mined)
-    keys = _new_images(dataset, labelled, skip_copies)
-    drawn_from = dataset.drawn_from if isinstance(dataset, Subset) else {name: name for name in dataset.split_names}
-    taken = {image_id for origin in drawn_from.values() for image_id in base.split(origin).ids}
-    images = _new_ids(keys, taken, labelled.name)
-    if gone := replaced - set(keys):
-        log.warning(
-            f"{labelled.path} no longer has {plural(len(gone), 'image')} that were added from it before, so they leave "
-            f"the dataset: {some(sorted(image_id for _, image_id in gone))}. Keep each batch in a folder of its own."
-        )
-
-    train_ids, new = _match_classes(labelled, keys, train.classes, base)
-    earlier = base.additions if isinstance(base, Extended) else Additions(drawn_from["train"], [], ClassTable([]))
-    appended = ClassTable(
-        earlier.classes.names + new.names, descriptions=earlier.classes.descriptions | new.descriptions
+    origins = own.drawn_from if isinstance(own, Subset) else {name: name for name in own.split_names}
+    lists = {name: list(own.split(name).ids) for name in origins}
+    known = {name: identify(own, own.split(name)) for name in origins}
+    was_in = (
+        {key: name for name, ids in dataset.manifest.lists.items() for key in ids}
+        if isinstance(dataset, Subset)
+        else {}
     )
-    entry = Batch([str(labelled.path)], portable_options(labelled.options), images, train_ids)
-    extended = Extended(base, Additions(earlier.split, [*earlier.batches, entry], appended))
+    classes = own.split("train").classes
+    opened = [_open_batch(entry.place, entry.options, base, classes) for entry in batches]
+    for entry, labelled in zip(batches, opened):
+        identities = _identities(labelled)
+        entry.options, entry.images = portable_options(labelled.options), _still_there(entry, identities)
+        for image_id in filter(was_in.__contains__, entry.images):
+            lists[was_in[image_id]].append(image_id)
+            known[was_in[image_id]].append(identities[entry.images[image_id]])
 
-    drawn = {name: (origin, dataset.split(name).ids) for name, origin in drawn_from.items()}
-    drawn["train"] = earlier.split, [*train.ids, *images]
-    gained = extended.split(earlier.split).counts.select(list(images))
-    before = np.pad(train.counts.weights(), (0, len(new)))
-    statistics = {
-        "added": len(images),
-        "images": len(train.ids) + len(images),
-        "new_classes": new.names,
-        "classes": [
-            {"name": gained.names[label], "before": int(before[label]), "added": int(gained.weights()[label])}
-            for label in sorted(np.unique(gained.classes).tolist(), key=before.__getitem__)
-        ],
-    }
-    return manifest_of(extended, drawn, {"strategy": "add"}, statistics)
+    labelled, kept = opened[batches.index(named)], set(named.images.values())
+    fresh = {key: identity for key, identity in _identities(labelled).items() if key not in kept}
+    taken = {key for origin in origins.values() for key in base.split(origin).ids}.union(
+        *(old.images for old in batches)
+    )
+    added = _new_ids(_without_copies(fresh, known, labelled.path, skip_copies), taken, labelled.name)
+    named.images = named.images | added
+    if not named.images:
+        raise InputError(f"{place} has no photo that {dataset.path} lacks.")
+    lists["train"] += added
 
-
-def _without_batch(dataset: Dataset, place: Path) -> tuple[Dataset, set[Key]]:
-    """And the images that it had from there, whose labels may have been corrected since."""
-    if not isinstance(dataset, Subset) or not (additions := dataset.manifest.source.additions):
-        return dataset, set()
-    others = [batch for batch in additions.batches if batch.place.resolve() != place]
-    dropped = {new: key for batch in additions.batches if batch not in others for new, key in batch.images.items()}
-    if not dropped:
-        return dataset, set()
-    log.info(f"{place} was added before. It is read again, and takes the place of what it held then.")
-    manifest, origin = dataset.manifest, dataset.manifest.source.origins["train"]
-    rows = [row for row, image_id in enumerate(manifest.train) if image_id not in dropped]
-    origin = replace(origin, checksums="".join(origin.checksums[8 * row : 8 * row + 8] for row in rows))
-    origins = manifest.source.origins | {"train": origin}
-    source = replace(manifest.source, origins=origins, additions=replace(additions, batches=others))
-    manifest = replace(manifest, source=source, train=[manifest.train[row] for row in rows])
-    return Subset(dataset.path, manifest, dataset.base), set(dropped.values())
+    appended = ClassTable([])
+    for entry, labelled in zip(batches, opened):
+        entry.classes, appended = _match_classes(labelled, list(entry.images.values()), classes, appended, base)
+    extended = Extended(base, Additions(origins["train"], batches, appended))
+    statistics = _statistics(extended.split(origins["train"]).counts, lists["train"], list(added))
+    old_names = dataset.manifest.source.classes if isinstance(dataset, Subset) else []
+    statistics["new_classes"] = _announced([name for name in appended.names if name not in old_names], classes)
+    return manifest_of(
+        extended, {name: (origins[name], lists[name]) for name in lists}, {"strategy": "add"}, statistics
+    )
 
 
-def _open_batch(
-    path: Path, options: ReadOptions, base: MaskDataset, classes: ClassTable, mined: str | Path | None
-) -> MaskDataset:
+def _without_batches(dataset: Dataset) -> Dataset:
+    if not isinstance(dataset, Subset) or not isinstance(base := dataset.base, Extended):
+        return dataset
+    manifest, added = dataset.manifest, {image_id for batch in base.additions.batches for image_id in batch.images}
+    lists, origins = {}, {}
+    for name, ids in manifest.lists.items():
+        rows, origin = [row for row, image_id in enumerate(ids) if image_id not in added], manifest.source.origins[name]
+        lists[name] = [ids[row] for row in rows]
+        origins[name] = replace(origin, checksums="".join(origin.checksums[8 * row : 8 * row + 8] for row in rows))
+    names = manifest.source.classes[: len(manifest.source.classes) - len(base.additions.classes)]
+    source = replace(manifest.source, classes=names, origins=origins, additions=UNSET)
+    return Subset(dataset.path, replace(manifest, source=source, **lists), base.original)
+
+
+def _open_batch(path: Path, options: ReadOptions, base: MaskDataset, classes: ClassTable) -> MaskDataset:
     def opened(options: ReadOptions) -> MaskDataset:
         batch = open_dataset(path, options, workspace=base.workspace, workers=base.workers)
         if not isinstance(batch, MaskDataset):
@@ -104,10 +115,25 @@ def _open_batch(
     batch = opened(options)
     if not batch.encodings:
         batch = opened(replace(batch.options, classes=_own_table(classes, batch.path)))
-    if mined and not options.photos and not any(batch.listing(name).pictures() for name in batch.split_names):
-        log.info(f"{path} has no pictures, so they are taken from {mined}. --photos names another folder.")
-        batch = opened(replace(batch.options, photos=str(mined)))
+    if not options.photos and not any(batch.listing(name).pictures() for name in batch.split_names):
+        return opened(replace(batch.options, photos=_mined_folder(batch)))
     return batch
+
+
+def _mined_folder(batch: MaskDataset) -> str | None:
+    """Of those that `ltss mine` wrote, the one that has the batch's pictures."""
+    listings, fitting = {name: batch.listing(name) for name in batch.split_names}, {}
+    for folder in batch.workspace.mined():
+        found = [photos_for(folder, name, listing.stated_paths()) for name, listing in listings.items()]
+        if list(map(len, found)) == [len(listing.masks) for listing in listings.values()]:
+            fitting[hash(tuple(hash(file.data()) for files in found for file in files.values()))] = folder
+    if len(fitting) > 1:
+        raise InputError(
+            f"{batch.path} has no pictures, and they could be in:{bullets(fitting.values())}Pass --photos."
+        )
+    for folder in fitting.values():
+        log.info(f"{batch.path} has no pictures, so they are taken from {folder}.")
+    return next(iter(fitting.values()), None)
 
 
 def _own_table(classes: ClassTable, batch: Path) -> ClassTable:
@@ -121,37 +147,42 @@ def _own_table(classes: ClassTable, batch: Path) -> ClassTable:
     return replace(classes, numbers=train_ids | classes.numbers)
 
 
-def _new_images(dataset: Dataset, batch: MaskDataset, skip_copies: bool) -> list[Key]:
-    """Those that the dataset has no copy of."""
-    keys, identities = [], []
+def _identities(batch: MaskDataset) -> dict[Key, Identity]:
+    found: dict[Key, Identity] = {}
     for name in batch.split_names:
         split = batch.split(name)
         split.require_pictures()
-        identities += (own := identify(batch, split))
-        require_readable(own, split)
-        keys += [(name, identity.image) for identity in own]
-    if batch.split_names != ["train"]:
-        log.info(f"All of {batch.path} becomes training images, whatever split it has them in.")
-    twins: dict[str, dict[int, str]] = {}
-    for name in dataset.split_names:
-        known = identify(dataset, dataset.split(name))
-        twins[name] = {
-            row: f"{keys[row][1]} is {known[other].image} of {name}" for row, other in find_copies(identities, known)
-        }
+        require_readable(identities := identify(batch, split), split)
+        found |= {(name, identity.image): identity for identity in identities}
+    return found
+
+
+def _still_there(batch: Batch, identities: dict[Key, Identity]) -> dict[str, Key]:
+    if gone := [image_id for image_id, key in batch.images.items() if key not in identities]:
+        log.warning(
+            f"{batch.place} no longer has {plural(len(gone), 'image')} that were added from it, so they leave the "
+            f"dataset: {some(gone)}. Keep each batch in a folder of its own."
+        )
+    return {image_id: key for image_id, key in batch.images.items() if key in identities}
+
+
+def _without_copies(fresh: dict[Key, Identity], known: dict[str, list[Identity]], batch: Path, skip: bool) -> list[Key]:
+    keys, twins = list(fresh), {}
+    for name, identities in known.items():
+        pairs = find_copies(list(fresh.values()), identities)
+        twins[name] = {keys[row]: f"{keys[row][1]} is {identities[other].image} of {name}" for row, other in pairs}
     trained_on = twins.pop("train")
-    held_out = {row: twin for found in twins.values() for row, twin in found.items()}
-    if held_out and not skip_copies:
+    held_out = {key: twin for found in twins.values() for key, twin in found.items()}
+    if held_out and not skip:
         raise InputError(
-            f"{batch.path} has copies of photos that the model is scored on:{bullets(held_out.values(), 5)}"
+            f"{batch} has copies of photos that the model is scored on:{bullets(held_out.values(), 5)}"
             "Remove them, or pass --skip-copies to add the rest."
         )
     if copies := trained_on | held_out:
-        log.warning(
-            f"Left out {plural(len(copies), 'photo')} that the dataset has already: {some(copies.values(), 3)}."
-        )
-    if len(copies) == len(keys):
-        raise InputError(f"{batch.path} has no photo that {dataset.path} lacks.")
-    return [key for row, key in enumerate(keys) if row not in copies]
+        log.warning(f"Left out {plural(len(copies), 'photo')} that the dataset has: {some(copies.values(), 3)}.")
+    if any(split != "train" for split, _ in keys):
+        log.info(f"All of {batch} becomes training images, whatever split it has them in.")
+    return [key for key in keys if key not in copies]
 
 
 def _new_ids(keys: list[Key], taken: set[str], batch: str) -> dict[str, Key]:
@@ -166,38 +197,46 @@ def _new_ids(keys: list[Key], taken: set[str], batch: str) -> dict[str, Key]:
 
 
 def _match_classes(
-    batch: MaskDataset, keys: list[Key], ours: ClassTable, base: MaskDataset
+    batch: MaskDataset, keys: list[Key], own: ClassTable, appended: ClassTable, base: MaskDataset
 ) -> tuple[dict[str, int], ClassTable]:
-    """The train id for each name in the batch, and the classes that are new."""
+    """The train id for each name in the batch, and the appended classes with those that it brings."""
     parts = [batch.split(name).select([key for split, key in keys if split == name]) for name in batch.split_names]
-    known = {_key(name): label for label, name in reversed(list(enumerate(ours.names)))}
-    left_out = {_key(name) for table in _declared(base) for name in table.names} - known.keys()
-    train_ids: dict[str, int] = {}
-    new: list[str] = []
+    names = own.names + appended.names
+    known = {_key(name): label for label, name in reversed(list(enumerate(names)))}
+    left_out = {_key(name) for table in base.encodings.values() for name in table.names} - known.keys()  # by --ignore
+    train_ids = {}
     for name in _present(parts):
-        if ours.names.count(name) > 1:
+        if names.count(name) > 1:
             raise InputError(f"{base.path} has several classes named '{name}', so the batch's fits none. Rename them.")
-        if name in ours.names or _key(name) in known:
-            train_ids[name] = ours.names.index(name) if name in ours.names else known[_key(name)]
+        if name in names or _key(name) in known:
+            train_ids[name] = names.index(name) if name in names else known[_key(name)]
         elif _key(name) in left_out or is_background(name):
             log.info(f"The dataset has no class '{name}', so those pixels are ignored.")
             train_ids[name] = IGNORE
         else:
-            train_ids[name] = known[_key(name)] = len(ours) + len(new)
-            new.append(name)
-            for close in difflib.get_close_matches(name.lower(), ours.names, 1, 0.8):
-                log.warning(f"'{name}' becomes a new class. If it is '{close}', rename it and add the batch again.")
-    described = parts[0].classes.descriptions
+            train_ids[name] = known[_key(name)] = len(names)
+            names.append(name)
+    new, described = names[len(own) :], parts[0].classes.descriptions | appended.descriptions
     return train_ids, ClassTable(new, descriptions={name: described[name] for name in new if name in described})
+
+
+def _announced(new: list[str], own: ClassTable) -> list[str]:
+    for name in new:
+        for close in difflib.get_close_matches(name.lower(), own.names, 1, 0.8):
+            log.warning(f"'{name}' becomes a new class. If it is '{close}', rename it and add the batch again.")
+    return new
+
+
+def _statistics(counts: ClassCounts, train: list[str], added: list[str]) -> dict[str, Any]:
+    gained = counts.select(added).weights()
+    before = counts.select(train).weights() - gained
+    rarest_first = sorted(np.flatnonzero(gained).tolist(), key=before.__getitem__)
+    classes = [{"name": counts.names[c], "before": int(before[c]), "added": int(gained[c])} for c in rarest_first]
+    return {"added": len(added), "images": len(train), "classes": classes}
 
 
 def _key(name: str) -> str:
     return "background" if is_background(name) else name_key(name)
-
-
-def _declared(base: MaskDataset) -> list[ClassTable]:
-    """With the classes that --ignore takes out."""
-    return list((base.original if isinstance(base, Extended) else base).encodings.values())
 
 
 def _present(parts: list[Split]) -> list[str]:

@@ -14,6 +14,7 @@ from ltss_data.datasets.identity import Identity, find_copies, identify
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike
 from ltss_data.figures.mining_report import Card, Reason, write_mining_report
+from ltss_data.formats.core.writer import PICTURE_FOLDER
 from ltss_data.formats.writers import writer_named
 from ltss_data.labels.classes import name_key
 from ltss_data.masks.pictures import PictureFile
@@ -71,7 +72,7 @@ def mine(
         raise InputError(f"--count takes 1 to {MAX_COUNT:,} photos. Label those, train again, and mine once more.")
     writer_named(format)
     with processes.first_goes_first():
-        files, data = pictures_in(photos), run_data(run, dataset)
+        files, data = pictures_in(photos, skip_namesakes=True), run_data(run, dataset)
         if not isinstance(data.base, MaskDataset):
             raise InputError(f"{data.path} has no pictures to tell copies by. Pass --dataset with the run's images.")
         workspace, keep_out = data.base.workspace, [photos, *folders_of(data)]
@@ -102,11 +103,12 @@ def mine(
                 cards = _write_labels(labels, [(shortlist[pick.row], pick) for pick in picks], held)
                 write_json(temporary / "selected.json", mined)
                 write_mining_report(temporary / "report.html", photos.name, cards, len(files), copies, len(failures))
+            workspace.note_mined(Path(mined.folder, PICTURE_FOLDER))
     return mined
 
 
 def _known_photos(run: Run, data: Dataset) -> list[Identity]:
-    splits = [identity for name in data.split_names for identity in identify(data, data.split(name))]
+    splits = [identity for name in data.base.split_names for identity in identify(data, data.base.split(name))]
     return list({identity.picture: identity for identity in [*trained_on(run.folder, data), *splits]}.values())
 
 

@@ -12,10 +12,10 @@ from ltss_data.formats.writers import writer_named
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
 from ltss_data.runs.leaks import SEEN_FILE, seen_images, trained_on
-from ltss_data.support.errors import InputError, bullets, plural
+from ltss_data.support.errors import InputError, bullets, plural, some
 from ltss_data.support.files import atomic, write_text
 from ltss_data.support.outputs import dataset_around, require_new, require_outside
-from ltss_data.support.progress import track
+from ltss_data.support.progress import log, track
 from ltss_data.support.tree import walk
 from ltss_train.prediction.predictor import Predictor
 
@@ -86,13 +86,17 @@ def predict_files(
     return len(files)
 
 
-def pictures_in(images: Path) -> dict[str, PictureFile]:
+def pictures_in(images: Path, skip_namesakes: bool = False) -> dict[str, PictureFile]:
     if not images.exists():
         raise InputError(f"{images}: no such file or folder. Check the path.")
     root, tree = (images, walk(images)) if images.is_dir() else (images.parent, {"": [images.name]})
     files = Files()
     for folder, names in tree.items():
         names = [name for name in names if name.lower().endswith(PICTURE_EXTENSIONS) or images.is_file()]
+        first_of = {stem_of(name): name for name in reversed(names)}
+        if skip_namesakes and (others := [name for name in names if first_of[stem_of(name)] != name]):
+            log.warning(f"Left out of {root}/{folder}, as labels are named without the extension: {some(others)}.")
+            names = list(first_of.values())
         files.add(f"{root}/{folder}", folder, names, list(map(stem_of, names)))
     if not files.paths:
         raise InputError(f"{images}: no images found.")

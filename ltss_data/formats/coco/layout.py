@@ -142,7 +142,8 @@ def _listing(
     else:
         pictures = Pictures(root, source, entries, is_sample=format == "lvis")
         masks = _painted_masks(source, entries, pictures, state, uncovered)
-    return Listing(dict(sorted(masks.items())), pictures.files, instances)
+    stated = {image_id: folder + stem for image_id, folder, stem in zip(entries, folders, stems)}
+    return Listing(dict(sorted(masks.items())), pictures.files, instances, stated)
 
 
 def _gather(document: Document, value_of: dict[str, int], format: str, by_path: dict[str, Entry]) -> None:

@@ -87,7 +87,10 @@ class DrawnFormat(Format):
             if rivals:
                 return Claim.refusing(Evidence.TRACE, found[0].error(target.path))
         paths = [target.path / folder / name for _, folder, names in found for name in names]
-        return Claim(Evidence.CONTENT, partial(self._layout, target, target.path, paths))
+        return Claim(self.evidence(found), partial(self._layout, target, target.path, paths))
+
+    def evidence(self, found: list[Annotations]) -> Evidence:
+        return Evidence.CONTENT
 
     def _layout(self, target: Target, root: Path, paths: list[Path]) -> Layout:
         images, declared, also_read = self.drawings(target, root, paths)
@@ -201,15 +204,16 @@ def _listing(images: list[Drawing], values: dict[str, int], painter: Painter | N
         file if uses[file] == 1 else f"{file} (image {row}, {name})" for row, (file, name, *_) in enumerate(images)
     ]
     masks: dict[str, MaskFile] = {}
-    pictures, instances = {}, {}
+    pictures, instances, stated = {}, {}, {}
     for image_id, place, image in sorted(zip(image_ids(folders, stems, places), places, images)):
         shapes = [shape for shape in image.shapes if shape.kind != "mark"]
         instances[image_id] = [values[shape.label] for shape in shapes if values[shape.label]]
+        stated[image_id] = image.name
         if painter:
             masks[image_id] = DrawnMask(place, image._replace(shapes=shapes), painter)
         if image.picture:
             pictures[image_id] = image.picture
-    return Listing(masks, pictures.copy, instances)
+    return Listing(masks, pictures.copy, instances, stated)
 
 
 def _below_shared_folder(paths: list[list[str]]) -> tuple[list[str], list[str]]:

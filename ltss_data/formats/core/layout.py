@@ -39,6 +39,10 @@ class Listing:
     masks: dict[str, MaskFile]  # sorted by id
     pictures: Callable[[], dict[str, PictureFile]]  # listed on demand, as statistics need none
     instances: dict[str, list[int]] | None = None  # the stored value of each annotation
+    stated: dict[str, str] | None = None  # the path that an annotation file gives, less its extension
+
+    def stated_paths(self) -> dict[str, str]:
+        return {image_id: self.stated[image_id] if self.stated else image_id for image_id in self.masks}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,22 +24,22 @@ def picture_paths(root: Path, excluded: Collection[str]) -> list[str]:
     ]
 
 
-def photos_by_name(folder: str) -> Callable[[str], PictureFile | None]:
-    """For an export without pictures. It finds the one whose path ends most like an image's id."""
+def photos_for(folder: str, split: str, stated: dict[str, str]) -> dict[str, PictureFile]:
+    """For an export without pictures. `stated` has each image's path without its extension."""
     if not sources.is_folder(folder):
         raise InputError(f"{folder}: no such folder. Pass --photos with the folder of the pictures.")
-    with_ending = defaultdict(list)
+    with_ending, claims = defaultdict(list), defaultdict(list)
     for path in picture_paths(Path(folder), ()):
         for ending in _endings(stem_of(path)):
             with_ending[ending].append(path)
-
-    def find(image_id: str) -> PictureFile | None:
-        best, *rivals = next((with_ending[ending] for ending in _endings(image_id) if ending in with_ending), [""])
-        if rivals:
-            raise InputError(f"{folder}: {image_id} could be {best} or {rivals[0]}. Name a folder with only one.")
-        return PictureFile(f"{folder}/{best}") if best else None
-
-    return find
+    for image_id, path in stated.items():
+        if ending := next((ending for ending in _endings(path) if ending in with_ending), ""):
+            fitting = with_ending[ending]
+            best, *rivals = [path for path in fitting if split_named(os.path.dirname(path)) == split] or fitting
+            if rivals:
+                raise InputError(f"{folder}: {image_id} could be {best} or {rivals[0]}. Name a folder with only one.")
+            claims[best].append((len(ending), image_id))
+    return {image_id: PictureFile(f"{folder}/{path}") for image_id, path in _awarded(claims).items()}
 
 
 def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: list[str]) -> dict[str, str]:
@@ -55,6 +55,11 @@ def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: li
                     f"{document}: {path} could be {best} or {rivals[0]}. State its folder there, or move one."
                 )
             claims[best].append((len(ending), image_id))
+    return _awarded(claims)
+
+
+def _awarded(claims: dict[str, list[tuple[int, str]]]) -> dict[str, str]:
+    """Each path goes to the image whose stated path shares the longest ending with it."""
     matched = {}
     for path, claimants in claims.items():
         (length, image_id), *others = sorted(claimants, reverse=True)

@@ -250,3 +250,51 @@ def test_pycocotools_reads_what_is_written():
             box = [columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1]
             assert [annotation[key] for key in ("area", "bbox", "score")] == [len(rows), box, 0.25]
         assert (canvas == labels).all()
+
+
+def test_each_photo_serves_the_image_whose_folder_it_shares():
+    shape = '<polygon label="cat" points="0,0;2,0;2,2"/>'
+    images = "".join(f'<image name="{name}/1.jpg" width="8" height="6">{shape}</image>' for name in "AB")
+    write("data/annotations.xml", f"<annotations>{images}</annotations>")
+    photo("photos/A/1.jpg", BLANK)
+    assert list(open_dataset("data", ReadOptions(photos="photos")).split().pictures) == ["A/1"]
+    photo("photos/C/1.jpg", BLANK)
+    write("data/annotations.xml", f"<annotations>{images[: len(images) // 2]}</annotations>")
+    assert open_dataset("data", ReadOptions(photos="photos")).split().pictures["1"].path.endswith("A/1.jpg")
+
+
+def test_tasks_say_their_subsets_and_may_share_file_names():
+    def task(folder, subset):
+        image = '<image name="1.jpg" width="8" height="6"><polygon label="cat" points="0,0;2,0;2,2"/></image>'
+        meta = f"<meta><task><subset>{subset}</subset></task></meta>"
+        write(f"data/{folder}/annotations.xml", f"<annotations>{meta}{image}</annotations>")
+        return str(photo(f"data/{folder}/images/1.jpg", BLANK).absolute())
+
+    paths = task("a", "Train"), task("b", "default"), task("c", "Validation")
+    found = {
+        name: {key: file.path for key, file in open_dataset("data").split(name).pictures.items()}
+        for name in ("train", "val")
+    }
+    assert found == {"train": {"a/1": paths[0], "b/1": paths[1]}, "val": {"1": paths[2]}}
+    task("d", "holdout")
+    assert "'holdout'" in refused()
+
+
+def test_of_two_pictures_with_its_stem_labelme_takes_the_stated_one():
+    labelme(("cat", "polygon", [[0, 0], [4, 0], [0, 4]]), imagePath="a.jpg")
+    photo("data/a.jpg", BLANK), photo("data/a.png", BLANK)
+    assert open_dataset("data", ReadOptions("labelme")).split().pictures["a"].path.endswith("a.jpg")
+
+
+def test_a_stale_or_unlabelled_split_never_takes_other_images():
+    write("data/data.yaml", "train: images/train\nval: ../valid/images\ntest: images/test\nnames: [cat]")
+    write("data/labels/train/a.txt", f"0 {SQUARE}")
+    photo("data/images/train/a.png", BLANK), photo("data/images/test/b.png", BLANK)
+    assert open_dataset("data").split_names == ["train"] and open_dataset("data").split().ids == ["a"]
+
+
+def test_class_folders_may_have_a_data_yaml():
+    write("data/data.yaml", "train: train\nval: val\nnames: [cat, dog]")
+    for path in ("train/cat/a", "train/dog/b", "val/cat/c"):
+        photo(f"data/{path}.jpg", BLANK)
+    assert open_dataset("data").format == "class-folders"

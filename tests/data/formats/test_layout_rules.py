@@ -52,7 +52,6 @@ def refused(*arguments):
     [
         ("labels/a.txt", YOLO, "Ultralytics"),
         ("labels/a.txt", "3 0.5 0.5 0.2 1\r\n", "Ultralytics"),
-        ("data.yaml", "train: x\nnames: [a]\n", "no shape"),
         ("x/a.json", LABELME, "no shape"),
         ("annotations.xml", "<?xml version='1.0'?>\n<annotations>", "not valid XML"),
         ("ann/a.jpg.json", '{"size": {}, "objects": []}', "Supervisely"),

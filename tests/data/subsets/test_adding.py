@@ -1,3 +1,4 @@
+import base64
 import json
 import pickle
 import shutil
@@ -74,9 +75,9 @@ def test_a_split_that_was_cut_from_train_stays():
 def test_copies_of_val_are_refused_and_those_of_train_left_out():
     shutil.copy("data/images/val/v.png", "batch/images/c.png")
     assert "c is v of val" in refusal("add", "batch")
-    assert ltss("add", "batch", "--skip-copies", "--to", "data")["added"] == 1
+    assert ltss("add", "batch", "--skip-copies", "--out", "first.json")["added"] == 1
     shutil.copy("data/images/train/b.png", "batch/images/c.png")
-    assert "c is b of train" in said("add", "batch", "--to", "data") and ltss("gini")["images"] == 3
+    assert "c is b of train" in said("add", "batch") and ltss("gini")["images"] == 3
     assert "no photo that" in refusal("add", shutil.copytree("batch", "again"))
 
 
@@ -122,3 +123,34 @@ def test_a_batch_needs_masks_and_pictures():
     shutil.move("batch/images", "elsewhere")
     assert "--photos" in refusal("add", "batch")
     assert ltss("add", "batch", "--photos", "elsewhere")["added"] == 2 and not invoke("check").exit_code
+
+
+def test_naming_the_dataset_keeps_its_split_and_its_batches():
+    labelled("flat", ["sky", "car"], {str(number): (0, 1, number % 2) for number in range(10)})
+    labelled("more", ["car"], {"d": (0, 0, 0)})
+    before = read_manifest(ltss("split", "flat")["manifest"])
+    ltss("add", "batch", "--to", "flat")
+    after = read_manifest(ltss("add", "more", "--to", "flat")["manifest"])
+    assert after.val == before.val and after.train == [*before.train, "a", "c", "d"]
+
+
+def test_several_batches_can_be_corrected_and_each_image_keeps_its_split():
+    labelled("more", ["car", "busy"], {f"m{number}": (0, 1, 1) for number in range(6)})
+    ltss("add", "batch", "--ignore", "bus"), ltss("add", "more")
+    before = read_manifest(ltss("split", "--val", 0.5)["manifest"])
+    write("more/classes.txt", "car\ntram")
+    save("batch/masks/c.png", stripes(0, 1, 1))
+    after = read_manifest(ltss("add", "batch")["manifest"])
+    assert after.lists == before.lists and after.source.classes[3:] == ["tram"] and ltss("gini")["images"] == 5
+    shutil.move("batch", "moved")
+    assert "--drop-missing" in refusal("add", "moved") and ltss("add", "moved", "--drop-missing")["added"] == 2
+    assert "no list can name" in refusal("export", "--format", "mmsegmentation")
+
+
+def test_a_dim_val_photo_within_a_labelme_file_is_refused():
+    dim = np.array(Image.open("data/images/val/v.png")) // 4
+    save("data/images/val/v.png", dim)
+    embedded = base64.b64encode(save("copy.bmp", dim).read_bytes()).decode()
+    shapes = [{"label": "car", "points": [[0, 0], [9, 0], [9, 9]]}]
+    write("drawn/x.json", json.dumps({"shapes": shapes, "imageData": embedded}))
+    assert "x is v of val" in refusal("add", "drawn")

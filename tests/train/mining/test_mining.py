@@ -131,11 +131,17 @@ def test_the_loop_as_written_with_an_export_that_has_no_pictures_and_a_new_class
     kite = '<polygon label="a kite" points="0,0;20,0;20,20" z_order="1"/></image>'
     write("corrected/annotations.xml", Path(mined["folder"], "annotations.xml").read_text().replace("</image>", kite))
     assert ltss("add", "corrected")["new_classes"] == ["a kite"]
+    ltss("eval", "before")  # which keeps the batch in the chain
     ltss("train", "--init", "before", "--steps", 2, "--out", "after", *TINY_FLAGS)
     result = invoke("compare", "before", "after", "--json")
     assert "Images were added" in result.stderr and json.loads(result.stdout)["rows"][1]["delta_intervals"]["miou"]
     assert ltss("compare", "after", "before")["classes_scored"] <= len(before.record.classes)
+    write("corrected/annotations.xml", Path("corrected/annotations.xml").read_text().replace("20,20", "9,9"))
     assert ltss("mine", "after", pool)["copies"] == 3
+    for path in pool.iterdir():  # other photos of the same names
+        Image.open(path).rotate(45).save(path)
+    ltss("mine", "before", pool)
+    assert "could be in" in refusal("add", shutil.copytree("corrected", "again"))
 
 
 @pytest.mark.parametrize("model", ["mask2former", "mask-dino", "pspnet", "segmenter", "rankseg"])
