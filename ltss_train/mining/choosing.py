@@ -6,7 +6,6 @@ import numpy as np
 
 from ltss_data.masks.copies import SIDE
 
-STEEPNESS = 1.5
 ALIKE = 0.8  # the correlation of two thumbnails from which they may be of one scene
 LEAST_NOVELTY = 0.05
 
@@ -25,17 +24,17 @@ def needs(photos: np.ndarray, iou: np.ndarray | None) -> np.ndarray:
 
 
 def choose(presence: np.ndarray, thumbnails: np.ndarray, photos: np.ndarray, count: int) -> list[Pick]:
-    """In turn, the photo with the largest Σ p² / n^1.5. Its p² is added to n, and photos that look like it lose worth.
+    """In turn, the photo with the largest Σ p⁴ / n². Its p⁴ is added to n, and photos that look like it lose worth.
 
     `presence` (N, C) is p, and `photos` (C,) is n, which is infinite for a class that is not wanted.
     """
-    likely, photos = np.square(presence, dtype=np.float32), photos.astype(np.float32)
+    likely, photos = presence.astype(np.float32) ** 4, photos.astype(np.float32)
     looks = thumbnails.reshape(-1, SIDE**2).astype(np.float32)
     looks -= looks.mean(1, keepdims=True)
     looks /= np.linalg.norm(looks, axis=1, keepdims=True) + 1e-6
     novelty, is_open, picks = np.ones(len(likely), np.float32), np.ones(len(likely), bool), []
     for _ in range(min(count, len(likely))):
-        worth = photos**-STEEPNESS
+        worth = photos**-2
         gains = np.where(is_open, likely @ worth * novelty, -1)
         row = int(gains.argmax())
         terms = (likely[row] + 1e-12) * worth

@@ -22,6 +22,7 @@ PASSES = 10  # over the images, under `best`
 
 class ProbeSpec(PixelSpec):
     needs_vit = True
+    best_methods = "tail,names"
     on_small_vit: ClassVar[dict[str, Any]] = {}
     presets: ClassVar[Presets] = {
         "standard": {"backbone": DINO_BASE, "lr": 4e-3, "weight_decay": 0.1, "warmup_steps": 50, "epochs": 40},

@@ -29,6 +29,7 @@ class ModelSpec(Settings):
 
     per_pixel: ClassVar[bool]
     presets: ClassVar[Presets] = {}
+    best_methods: ClassVar[str] = "tail"  # what `--preset best` trains it with
     needs_vit: ClassVar[bool] = False
     has_linear_classifier: ClassVar[bool] = True  # as `class_head`, which second stages rebalance
     exports_to_transformers: ClassVar[bool] = False

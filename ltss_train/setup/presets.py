@@ -41,7 +41,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 _BUILDS_ON = {"paper": "standard", "tiny": "small", "best": "small"}
 
 DEFAULT_MODEL = "mask2former"
-_BEST_METHOD = "tail"
 
 
 def preset_chain(preset: object) -> list[str]:
@@ -51,11 +50,14 @@ def preset_chain(preset: object) -> list[str]:
     return [_BUILDS_ON[preset], preset] if preset in _BUILDS_ON else [preset]
 
 
-def default_choices(preset: str, backbone: object) -> dict[str, str]:
+def default_model(preset: str, backbone: object) -> str:
     if preset != "best":
-        return {"model": DEFAULT_MODEL, "method": NO_METHOD}
-    has_vit = backbone is None or is_vit(str(backbone))
-    return {"model": "probe" if has_vit else "semantic-fpn", "method": _BEST_METHOD}
+        return DEFAULT_MODEL
+    return "probe" if backbone is None or is_vit(str(backbone)) else "semantic-fpn"
+
+
+def default_methods(preset: str, spec: type[ModelSpec]) -> str:
+    return spec.best_methods if preset == "best" else NO_METHOD
 
 
 def preset_values(chain: list[str], spec: type[ModelSpec]) -> dict[str, Any]:

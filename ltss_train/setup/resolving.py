@@ -23,7 +23,7 @@ from ltss_train.models.spec import ModelSpec
 from ltss_train.models.vit import is_vit
 from ltss_train.processes import is_gpu
 from ltss_train.setup.config import LENGTHS, Given
-from ltss_train.setup.presets import default_choices, preset_chain, preset_values
+from ltss_train.setup.presets import default_methods, default_model, preset_chain, preset_values
 
 # timm's own default for these names is other weights than the recipe's.
 _RECIPE_WEIGHTS = {
@@ -46,10 +46,11 @@ def stated_settings(given: Given) -> ModelSpec:
     on_gpu = is_gpu(str(given.values.get("device", "auto")))
     preset = given.values.get("preset", "standard" if on_gpu else "small")
     chain = preset_chain(preset)
-    choices = default_choices(preset, given.values.get("backbone")) | given.values
-    spec, methods = spec_named(choices["model"]), parse_method_names(choices["method"])
+    model = given.values.get("model", default_model(preset, given.values.get("backbone")))
+    spec = spec_named(model)
+    methods = parse_method_names(given.values.get("method", default_methods(preset, spec)))
     given.require_known(methods)
-    require_fit(choices["model"], methods)
+    require_fit(model, methods)
 
     values = preset_values(chain, spec)
     for name in methods:
@@ -58,7 +59,7 @@ def stated_settings(given: Given) -> ModelSpec:
         values |= {"steps": 0, "epochs": None}
     if spec.per_pixel and given.values.get("points") in (0, "0"):  # every pixel is scored, so none is drawn
         values["point_balance"] = 0
-    values |= given.settings_for(spec) | {"preset": preset, "model": choices["model"]}
+    values |= given.settings_for(spec) | {"preset": preset, "model": model}
     values["methods"] = {name: given.tables.get(short_name(name), {}) for name in methods}
     settings = convert(values, spec, "Settings")
     if preset in ("standard", "paper"):

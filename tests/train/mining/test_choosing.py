@@ -12,14 +12,14 @@ def test_the_rarest_class_leads_until_it_has_caught_up():
     presence = np.array([[1, 0, 1], [1, 0, 1], [1, 0, 1], [0, 1, 1], [0.5, 0, 1]])
     picks = choose(presence, unlike(5), np.array([1, 2.5, np.inf]), 9)
     assert [pick.row for pick in picks] == [0, 1, 3, 2, 4]
-    assert [pick.gain for pick in picks] == pytest.approx([1, 2**-1.5, 2.5**-1.5, 3**-1.5, 0.25 / 8])
-    assert picks[0].shares.tolist() == [1, 0, 0]
+    assert [pick.gain for pick in picks] == pytest.approx([1, 1 / 4, 1 / 6.25, 1 / 9, 1 / 16 / 16])
+    assert picks[0].shares == pytest.approx([1, 0, 0], abs=1e-9)
 
 
 def test_a_second_frame_of_one_scene_waits_for_a_less_certain_photo():
     thumbnails = unlike(3)
     thumbnails[1] = thumbnails[0] // 2 + 20
-    assert [pick.row for pick in choose(np.array([[1], [0.99], [0.5]]), thumbnails, np.ones(1), 2)] == [0, 2]
+    assert [pick.row for pick in choose(np.array([[1], [0.99], [0.6]]), thumbnails, np.ones(1), 2)] == [0, 2]
 
 
 def test_a_class_that_scores_badly_counts_as_rarer():

@@ -36,7 +36,7 @@ def test_the_hardware_changes_nothing_in_best(scenes, backbone):
     assert others == [first] * 3
 
 
-def test_best_ends_with_its_score(scenes):
+def test_best_ends_with_its_score(scenes, tiny_name_model):
     flags = "--backbone", "test_vit", "--backbone-weights", "none", "--steps", 2, "--set", "size=64", "--device", "cpu"
     assert re.search(
         r"Step 2: val mIoU [\d.]+; rare .*, frequent \d", text_of("train", scenes, "--preset", "best", *flags)
@@ -77,4 +77,12 @@ def test_best_follows_the_pictures(shapes, crop):
         save(f"data/annotations/train/{index}.png", labels)
     settings = ltss("train", "data", "--preset", "best", "--dry-run")["settings"]
     assert (settings["crop"], settings["max_size"]) == (crop, max(crop))
-    assert (settings["model"], *settings["methods"]) == ("probe", "tail")
+    assert (settings["model"], *settings["methods"]) == ("probe", "tail", "names")
+
+
+@pytest.mark.parametrize(("shapes", "crop"), [([(60, 40)], [640, 416]), ([(30, 40), (40, 30)], [512, 512])])
+def test_stretched_pictures_get_a_crop_of_their_mean_shape(shapes, crop):
+    for index, shape in enumerate(shapes):
+        photo(f"data/images/train/{index}.png", labels := np.eye(*shape))
+        save(f"data/annotations/train/{index}.png", labels)
+    assert ltss("train", "data", "--preset", "best", "--set", "stretch=true", "--dry-run")["settings"]["crop"] == crop
