@@ -40,8 +40,8 @@ class LabelMeFile(msgspec.Struct, rename="camel"):
     shapes: list[Figure]
     image_path: str | None = None
     image_data: msgspec.Raw = msgspec.Raw()
-    image_height: int | None = None
-    image_width: int | None = None
+    image_height: float | None = None
+    image_width: float | None = None
 
 
 @dataclass(slots=True)
@@ -80,7 +80,8 @@ class LabelMe(DrawnFormat):
                 place = os.path.normpath(path.parent / written)
                 picture = PictureFile(place) if sources.is_file(place) else None
                 stated |= {} if picture else {name: written}
-            size = (content.image_height, content.image_width) if content.image_height and content.image_width else None
+            height, width = int(content.image_height or 0), int(content.image_width or 0)
+            size = (height, width) if height and width else None
             split = place_of(name[: name.rfind("/") + 1]).split or "train"
             images.append(Drawing(str(path), name, split, [_shape(path, f) for f in content.shapes], picture, size))
         found = {

@@ -68,7 +68,8 @@ def extension_of(name: str) -> str:
 
 
 def _head(path: Path) -> str:
-    return sources.read(path, _HEAD_BYTES).decode("utf-8-sig", "replace") if sources.is_file(path) else ""
+    start = sources.read(path, _HEAD_BYTES) if sources.is_file(path) else b""
+    return start.decode("utf-8-sig", "replace").replace("\r", "\n")
 
 
 def refuse_further_annotations(

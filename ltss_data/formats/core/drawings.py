@@ -98,6 +98,9 @@ class DrawnFormat(Format):
         names, values = _classes(list(declared), tally)
         if all(kind == "mark" for _, kind in tally):
             raise InputError(f"{paths[0]}: it has no shape with an area. Label the images, and export them again.")
+        if "" in names:
+            file = next((image.file for image in images for shape in image.shapes if not shape.label.strip()), paths[0])
+            raise InputError(f"{file}: a class has no name. Give it one.")
         if len(names) >= VOID:
             raise InputError(f"{paths[0]}: it has {len(names):,} classes; at most {VOID - 1:,} can be read.")
         outlined = {values[label] for label, kind in tally if kind == "outline"}
@@ -131,11 +134,12 @@ class DrawnFormat(Format):
 def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, int]]:
     """The names, and each label's value. Labels that were typed are one class in any letter case."""
     typed = [label for (label, kind), _ in tally.most_common() if kind != "mark" and label not in declared]
-    spellings = {name_key(label): label.strip() for label in [*typed[::-1], *declared[::-1]]}
-    name_of = {label: label for label in declared} | {label: spellings[name_key(label)] for label in typed}
-    if merged := [f"'{label}' is '{name}'" for label, name in name_of.items() if label.strip() != name.strip()]:
+    tidy = {label: " ".join(label.split()) for label in [*declared, *typed]}
+    spellings = {name_key(label): tidy[label] for label in [*typed[::-1], *declared[::-1]]}
+    name_of = tidy | {label: spellings[name_key(label)] for label in typed}
+    if merged := [f"'{label}' is '{name}'" for label, name in name_of.items() if tidy[label] != name]:
         log.info(f"Labels that differ only in spelling are one class: {some(merged)}.")
-    named = dict.fromkeys([*declared, *sorted(name_of[label] for label in typed)])
+    named = dict.fromkeys([*map(tidy.__getitem__, declared), *sorted(name_of[label] for label in typed)])
     names = ["background", *(name for name in named if not is_background(name) and name != VOID_NAME)]
     value_of = {name: value for value, name in enumerate(names)} | {VOID_NAME: VOID}
     return names, {label: value_of.get(name, 0) for label, name in name_of.items()}

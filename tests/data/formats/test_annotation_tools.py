@@ -132,6 +132,11 @@ def test_labelmes_picture_is_beside_it_within_it_or_where_it_says():
     assert split.sample("b")[0].shape == (6, 8, 3) and not invoke("check", "data").exit_code
 
 
+def test_names_and_sizes_as_scripts_write_them():
+    labelme(("big\xa0cat ", "polygon", [[0, 0], [4, 0], [0, 4]]), imageHeight=6.0)
+    assert ltss("gini", "data")["names"] == ["background", "big cat"] and len(drawn()) == 6
+
+
 def test_a_correction_is_scanned_again():
     labelme(("dog", "polygon", [[0, 0], [4, 0], [0, 4]]))
     assert drawn()[0] == "ddddd..."
@@ -146,6 +151,7 @@ SQUARE = "0.13 0.17 0.63 0.17 0.63 0.67 0.13 0.67"
     ("settings", "folder"),
     [
         ("train: images/train\nnames: [cat, dog]", "{}/train"),
+        ("train: images/train\rnames: [cat, dog]\r", "{}/train"),
         ("path: /home/gone\ntrain: images/train\nnames:\n  1: dog\n  0: cat", "{}/train"),
         ("train: ../train/images\ntest: ../test/images\nnc: 2\nnames: ['cat', 'dog']", "train/{}"),
         ("train: /content/set/train/images\nval: /content/set/train/images\nnames: [cat, dog]", "train/{}"),
@@ -183,6 +189,7 @@ def test_an_export_without_pictures_takes_them_from_another_folder():
         ("nc: 2\nnames: [cat]", "", "as many as"),
         ("names: [cat]\nkpt_shape: [2, 2]", "", "key points"),
         ("names: !!python/object/apply:os.getcwd []", "", "YAML tag"),
+        ("names: [cat, '']", f"0 {SQUARE}", "no name"),
         ("names: [cat", "", "not a valid data.yaml"),
     ],
 )

@@ -109,7 +109,9 @@ def test_id_lists(text):
 
 
 def test_a_yaml_file_is_no_label_list():
-    assert "no table" in refusal("gini", write("data.yaml", "train: images/train\nval: images/val\nnc: many\n"))
+    assert "`names` must list" in refusal(
+        "gini", write("data.yaml", "train: images/train\nval: images/val\nnc: many\n")
+    )
 
 
 def test_an_id_list_of_several_splits_is_refused():
