@@ -121,6 +121,8 @@ def test_every_command(scenes):
             ["eval"],
             ["calibrate"],
             ["predict", run, scenes / "images/val", "--out", "labels"],
+            ["mine", run, write_scenes("pool", train=3, val=1, seed=5) / "images/train", "--confidence"],
+            ["check", train(scenes, model="probe", preset="tiny", frozen_blocks=100, steps=1, workers=0).folder],
             ["sweep", "grid.toml", scenes],
             ["compare", ltss("train", scenes, "--config", "settings.toml", "--seed", 1)["run"], run],
             ["report", ltss("train", scenes, "--config", "settings.toml", "--seed", 2)["run"], "--out", "run.html"],
