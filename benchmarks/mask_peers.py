@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections import Counter
-from multiprocessing import Pool
+from multiprocessing import get_context
 
 import numpy as np
 
@@ -89,7 +89,7 @@ if __name__ == "__main__":
     else:
         items = [entry.path for entry in os.scandir(sys.argv[2])]
     totals = Counter()
-    with Pool(len(os.sched_getaffinity(0))) as pool:
+    with get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:  # the workers inherit COCO
         results = map(count, items) if count is class_by_class else pool.imap_unordered(count, items, 64)
         for counts in results:
             totals.update(counts)
