@@ -61,15 +61,15 @@ def add_batch(
     )
     classes = own.split("train").classes
     opened = [_open_batch(entry.place, entry.options, base, classes) for entry in batches]
-    for entry, labelled in zip(batches, opened):
-        identities = _identities(labelled)
+    identified = list(map(_identities, opened))
+    for entry, labelled, identities in zip(batches, opened, identified):
         entry.options, entry.images = portable_options(labelled.options), _still_there(entry, identities)
         for image_id in filter(was_in.__contains__, entry.images):
             lists[was_in[image_id]].append(image_id)
             known[was_in[image_id]].append(identities[entry.images[image_id]])
 
-    labelled, kept = opened[batches.index(named)], set(named.images.values())
-    fresh = {key: identity for key, identity in _identities(labelled).items() if key not in kept}
+    row, kept = batches.index(named), set(named.images.values())
+    labelled, fresh = opened[row], {key: identity for key, identity in identified[row].items() if key not in kept}
     taken = {key for origin in origins.values() for key in base.split(origin).ids}.union(
         *(old.images for old in batches)
     )

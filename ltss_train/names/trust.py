@@ -10,7 +10,7 @@ from ltss_data.datasets.dataset import Split
 from ltss_data.labels.classes import IGNORE, ClassTable, is_background
 from ltss_data.masks.pictures import require_rgb, resized
 from ltss_data.stats.counts import ClassCounts
-from ltss_data.support.errors import some
+from ltss_data.support.errors import printable, some
 from ltss_data.support.progress import log, track
 from ltss_train.data.augment import input_shape
 from ltss_train.names.prior import NamePrior
@@ -50,7 +50,7 @@ def fit_prior(split: Split, settings: Settings, device: torch.device) -> NamePri
     trust = has_name * trust_in(np.where(has_name, aucs, np.nan))
     for name, values in {"usual": usual, "trust": trust, "photos": split.counts.weights()}.items():
         prior.get_buffer(name).copy_(torch.from_numpy(values))
-    doubted = [classes.names[label] for label in np.flatnonzero(has_name & (trust < 0.5))]
+    doubted = [printable(classes.names[label]) for label in np.flatnonzero(has_name & (trust < 0.5))]
     log.info(
         f"{has_name.sum() - len(doubted):,} of {has_name.sum():,} class names fit their training masks."
         + (f" These count for little or nothing: {some(doubted)}." if doubted else "")

@@ -17,6 +17,7 @@ from ltss_data.formats.core.layout import Layout, Listing, image_ids
 from ltss_data.formats.core.left_out import name_left_out
 from ltss_data.formats.core.mask_search import find_masks
 from ltss_data.formats.core.target import Target
+from ltss_data.labels.class_lines import LABELME_VOID
 from ltss_data.labels.classes import ClassTable, is_background, name_key
 from ltss_data.masks.mask import Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.pictures import PictureFile
@@ -27,7 +28,7 @@ from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 
 PAINTING_VERSION = 1  # a change to how shapes are painted must outdate the cached counts
-VOID, VOID_NAME = 65535, "__ignore__"
+VOID = 65535
 MAX_COORDINATE = 1e6
 
 Size = tuple[int, int]  # height and width
@@ -140,8 +141,8 @@ def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, 
     if merged := [f"'{label}' is '{name}'" for label, name in name_of.items() if tidy[label] != name]:
         log.info(f"Labels that differ only in spelling are one class: {some(merged)}.")
     named = dict.fromkeys([*map(tidy.__getitem__, declared), *sorted(name_of[label] for label in typed)])
-    names = ["background", *(name for name in named if not is_background(name) and name != VOID_NAME)]
-    value_of = {name: value for value, name in enumerate(names)} | {VOID_NAME: VOID}
+    names = ["background", *(name for name in named if not is_background(name) and name != LABELME_VOID)]
+    value_of = {name: value for value, name in enumerate(names)} | {LABELME_VOID: VOID}
     return names, {label: value_of.get(name, 0) for label, name in name_of.items()}
 
 
@@ -167,7 +168,7 @@ class Painter(NamedTuple):
 
     def paint(self, shapes: list[Shape], size: Size) -> np.ndarray:
         """A box that stands for a missing outline lies beneath all else."""
-        shapes = sorted(shapes, key=lambda shape: shape.label == VOID_NAME or self.fills[shape[:2]] != VOID)
+        shapes = sorted(shapes, key=lambda shape: shape.label == LABELME_VOID or self.fills[shape[:2]] != VOID)
         layers: Iterable = ((self.patch(shape.data, size), self.fills[shape[:2]]) for shape in shapes)
         if self.smaller_on_top:
             layers = sorted(layers, key=lambda layer: (layer[1] != VOID, -np.count_nonzero(layer[0].inside)))
