@@ -19,6 +19,8 @@ PositiveShare = Annotated[float, msgspec.Meta(gt=0, le=1)]
 Width = Annotated[int, msgspec.Meta(ge=32, multiple_of=32)]
 Rgb = tuple[float, float, float]
 
+PATH_KEYS = "init", "unlabelled", "teacher"  # a run records them in full
+
 
 def architecture[T](default: T) -> T:
     """Marks a setting that the weights depend on, so that `--init` takes it from the run that it starts from."""
@@ -106,6 +108,21 @@ class Schedule(Section):
     lr_drops: tuple[Share, ...] = ()  # shares of the run after which the learning rate falls to a tenth
 
 
+class Teaching(Section):
+    unlabelled: str = ""  # a folder of photos without masks, to learn from too
+    teacher: str = ""  # the run that labels them; by default one with the same settings is trained first
+    unlabelled_count: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 1000  # chosen for the tail; 0 is all
+    unlabelled_share: Annotated[float, msgspec.Meta(gt=0, le=0.99)] = 0.5  # of the samples
+    teacher_scales: tuple[Annotated[float, msgspec.Meta(ge=0.1, le=8)], ...] = (1.0, 1.5)
+    teacher_flip: bool = True
+    teacher_confidence: Share = 0.7  # below which a pixel is ignored, unless it is in its class's surer half
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.teacher and not self.unlabelled:
+            raise ValueError("a `teacher` needs photos to label: pass --unlabelled with their folder")
+
+
 class Choices(Section):
     preset: str = "standard"
     model: str = architecture("")
@@ -114,7 +131,7 @@ class Choices(Section):
     seed: Whole = 0
 
 
-class Settings(Runtime, Schedule, ClassifierSettings, ImageSettings, BackboneSettings, Choices):
+class Settings(Runtime, Teaching, Schedule, ClassifierSettings, ImageSettings, BackboneSettings, Choices):
     @classmethod
     def architecture_keys(cls) -> list[str]:
         """A subclass may give such a setting another default without marking it again."""

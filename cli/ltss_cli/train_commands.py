@@ -50,6 +50,10 @@ def train(
     init: Annotated[
         str | None, _setting("A run, or a transformers Mask2Former's folder or hub name, to start from.")
     ] = None,
+    unlabelled: Annotated[str | None, _setting("A folder of photos without masks, to learn from too.")] = None,
+    teacher: Annotated[
+        str | None, _setting("The run that labels those photos. By default the same recipe is trained first.")
+    ] = None,
     steps: Annotated[int | None, _setting("Optimiser steps.")] = None,
     epochs: Annotated[float | None, _setting("Instead of --steps.")] = None,
     batch_size: Annotated[int | None, _setting("Images per optimiser step, over all processes.")] = None,

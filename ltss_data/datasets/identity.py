@@ -28,7 +28,7 @@ class Identity(NamedTuple):
     path: str  # of its picture, when it was read
     stamp: int  # the state of its files then
     picture: int  # digests, with 0 for a file that cannot be read
-    mask: int
+    mask: int  # 0 too for a photo that has none
     pixels: int
     thumbnail: bytes
 
@@ -57,7 +57,7 @@ def identify(dataset: Dataset, split: Split) -> list[Identity]:
         return bool(identity and identity.picture and identity.stamp == stamps[image_id])
 
     def read(chunk: Sequence[str]) -> list[Identity]:
-        return [_identity(split, image_id, stamps[image_id]) for image_id in chunk]
+        return [identity_of(split, image_id, stamps[image_id]) for image_id in chunk]
 
     if pending := [image_id for image_id in stamps if not is_known(image_id)]:
         try:
@@ -69,7 +69,7 @@ def identify(dataset: Dataset, split: Split) -> list[Identity]:
     return [known[pictures[image_id].path]._replace(image=image_id) for image_id in stamps]
 
 
-def _identity(split: Split, image_id: str, stamp: int) -> Identity:
+def identity_of(split: Split, image_id: str, stamp: int = 0) -> Identity:
     file = split.pictures[image_id]
     try:
         mask = split.require_masks()[0].masks[image_id].read()

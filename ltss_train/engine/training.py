@@ -33,6 +33,7 @@ from ltss_train.engine.training_data import (
     stages_on,
     training_pictures,
     validation_split,
+    with_extras,
 )
 from ltss_train.methods import NO_METHOD, short_name
 from ltss_train.methods.base import Stages
@@ -42,11 +43,14 @@ from ltss_train.models.weights import empty_model, settings_of
 from ltss_train.names.prior import NamePrior, write_prior
 from ltss_train.names.trust import fit_prior, is_telling, words_for
 from ltss_train.processes import Processes
-from ltss_train.setup.config import Given, read_config, users_layer
+from ltss_train.settings import Teaching
+from ltss_train.setup.config import Given, Layer, read_config, users_layer
 from ltss_train.setup.planning import plan
 from ltss_train.setup.presets import DEFAULT_MODEL
 from ltss_train.setup.resolving import resumed_settings
 from ltss_train.setup.warm_start import load_initial_weights
+from ltss_train.teaching.pseudo_labels import write_pseudo_labels
+from ltss_train.teaching.teacher import Teacher
 
 
 def train(
@@ -71,12 +75,21 @@ def train(
         stages = plan(dataset, split, config, **settings)
         _announce(stages, processes)
         if out and processes.is_first:  # the others come later, and would find the folder that it made
-            require_outside(Path(out), folders_of(dataset))
+            photos = [Path(stages.settings.unlabelled)] if stages.settings.unlabelled else []
+            require_outside(Path(out), [*folders_of(dataset), *photos])
             require_new(Path(out), "Choose another --out, or continue it with --resume.")
         init, identities = stages.settings.init, training_pictures(dataset, stages.images)
         images = replace(stages.images, scaling=scaling_for(stages))
         stages = stages_on(stages, dataset, images, identities)
         seen = identities + (trained_on(init, dataset) if init else [])
+    teacher = None
+    if stages.settings.unlabelled:
+        options = {"split": split, "config": config, "workspace": workspace}
+        first = Run.of(stages.settings.teacher or _train_teacher(dataset, out, users_layer(settings), **options))
+        teacher = Teacher.of(first, dataset, stages.settings, processes)
+        known = {identity.picture for identity in seen}
+        seen += [each for each in teacher.photos + trained_on(first.folder, dataset) if each.picture not in known]
+    with processes.first_goes_first():
         val = validation_split(dataset, split, stages, seen)
         model = first_model(stages)
         created = None
@@ -86,14 +99,29 @@ def train(
             created = Run.create(folder, dataset, split, images, msgspec.to_builtins(stages.settings), seen)
             if stages.settings.name_model:
                 write_prior(folder / NAMES_FILE, prior)
+            if teacher:
+                write_pseudo_labels(created, teacher.photos, teacher.label_maps(stages.settings.teacher_confidence))
             del prior
+    del teacher
     run = processes.gather(created)[0]  # the others need not see its folder
     assert run is not None
     if on_start and processes.is_first:
         on_start(run)
     with _locked(run, processes):
+        with processes.first_goes_first():
+            stages = with_extras(stages, run, dataset)
         fit(run, Learner(model, stages, processes), stages, _no_progress(stages), val, feature_folder(dataset))
     return run
+
+
+def _train_teacher(dataset: Dataset, student: str | Path | None, given: Layer, **options: Any) -> Run:
+    """The same recipe on the labelled images alone. One that lies beside the student's folder is carried on with."""
+    settings: Layer = {key: given[key] for key in given.keys() - set(Teaching.keys())} | {"unlabelled": ""}
+    folder = Path(f"{Path(student)}-teacher") if student else None
+    log.info("Training a teacher on the labelled images first. Next time, --teacher RUN spares this.")
+    if folder and (folder / RECORD_FILE).is_file():
+        return resume(folder, dataset, options["config"], **settings)
+    return train(dataset, out=folder, **options, **settings)
 
 
 def resume(
@@ -126,6 +154,7 @@ def resume(
             model = first_model(stages, empty=checkpoint.exists())
             if settings.name_model and not (run.folder / NAMES_FILE).exists():
                 write_prior(run.folder / NAMES_FILE, _name_prior(stages, dataset, processes))
+            stages = with_extras(stages, run, dataset)
         learner = Learner(model, stages, processes)
         progress = Progress(**load_checkpoint(checkpoint, learner)) if checkpoint.exists() else _no_progress(stages)
         if processes.is_first:
@@ -139,7 +168,7 @@ def resume(
 def _run_name(dataset: Dataset, stages: Stages) -> str:
     model, methods = stages.settings.model, stages.settings.methods or [NO_METHOD]
     parts = [*methods] if model == DEFAULT_MODEL else [model, *methods]
-    return "-".join([dataset.name, *map(short_name, parts)])
+    return "-".join([dataset.name, *map(short_name, parts), *(["student"] if stages.settings.unlabelled else [])])
 
 
 def _announce(stages: Stages, processes: Processes) -> None:

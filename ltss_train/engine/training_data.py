@@ -1,6 +1,7 @@
 """What a run must know of its pictures before it starts: that they can be read, how, and which may be scored."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.identity import Identity, identify, require_readable
@@ -15,6 +16,7 @@ from ltss_train.methods import method_named
 from ltss_train.methods.base import Stages
 from ltss_train.methods.combining import build_stages
 from ltss_train.setup.warm_start import is_run
+from ltss_train.teaching.pseudo_labels import read_pseudo_labels
 
 
 def training_pictures(dataset: Dataset, images: Split) -> list[Identity]:
@@ -60,9 +62,19 @@ def stages_on(stages: Stages, dataset: Dataset, images: Split, identities: list[
     """The same stages on `images`, which say how their pictures are read."""
     if not isinstance(stages.split, TileSplit):
         return build_stages(images, stages.settings)
+    return build_stages(stages.split.stored_in(_tile_cache(dataset), images, identities), stages.settings)
+
+
+def with_extras(stages: Stages, run: Run, dataset: Dataset) -> Stages:
+    """With all that the run draws samples from."""
+    if stages.settings.unlabelled:
+        return stages.joined(read_pseudo_labels(run, stages, _tile_cache(dataset)))
+    return stages
+
+
+def _tile_cache(dataset: Dataset) -> Path:
     assert isinstance(dataset.base, MaskDataset)
-    cache = dataset.base.workspace.cache / "tiles"
-    return build_stages(stages.split.stored_in(cache, images, identities), stages.settings)
+    return dataset.base.workspace.cache / "tiles"
 
 
 def validation_split(dataset: Dataset, split: str, stages: Stages, seen: list[Identity]) -> Split | None:

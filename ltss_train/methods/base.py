@@ -1,7 +1,7 @@
 """A method changes one stage of training. The loop sees the stages and never a method's name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -11,6 +11,7 @@ from torch import nn
 from ltss_data.datasets.dataset import Split
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.support.progress import log
+from ltss_train.data.extras import Extra, JoinedSampler, JoinedSplit
 from ltss_train.data.loader import Paste
 from ltss_train.data.samplers import RepeatSampler, Sampler
 from ltss_train.data.tiles import TileSplit
@@ -40,6 +41,10 @@ class Stages:
     def images(self) -> Split:
         """`split` itself, or the whole images where that holds their tiles."""
         return self.split.whole if isinstance(self.split, TileSplit) else self.split
+
+    def joined(self, extra: Extra) -> "Stages":
+        """For the loop alone: its split has more rows than its counts."""
+        return replace(self, split=JoinedSplit.of(self.split, extra.split), sampler=JoinedSampler(self.sampler, extra))
 
     def class_sizes(self) -> np.ndarray:
         """(C,) as the classifier meets the classes: in pixel shares if it sees pixels evenly, or else in images."""

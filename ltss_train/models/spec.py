@@ -17,7 +17,7 @@ from ltss_train.losses.matcher import Matcher
 from ltss_train.losses.pixels import PixelCriterion
 from ltss_train.models.hints import Hints
 from ltss_train.models.vit import ALL_BLOCKS, is_vit
-from ltss_train.settings import Count, NonNegative, PositiveShare, Settings, Share, architecture
+from ltss_train.settings import Count, NonNegative, PositiveShare, Settings, Share, Teaching, architecture
 
 Presets = dict[str, dict[str, Any]]  # by preset: what a model changes in the shared one, and in its base classes'
 
@@ -77,6 +77,8 @@ class ModelSpec(Settings):
             unused.add("sync_norm")
         if self.per_pixel:
             unused.add("no_object_weight")
+        if not self.unlabelled:
+            unused |= set(Teaching.keys())
         return unused
 
     @property

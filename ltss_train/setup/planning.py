@@ -8,6 +8,7 @@ import torch
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.datasets.opening import DatasetLike, as_dataset
+from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError
 from ltss_data.support.progress import log
 from ltss_train.data.tiles import TileSplit
@@ -17,7 +18,9 @@ from ltss_train.methods.combining import build_stages
 from ltss_train.models.heads import HEADS
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import empty_model
-from ltss_train.setup.config import Given, read_config, users_layer
+from ltss_train.prediction.label_files import pictures_in
+from ltss_train.settings import Teaching
+from ltss_train.setup.config import Given, Layer, read_config, users_layer
 from ltss_train.setup.data_defaults import flip_default, tell_of_flips, tile_default, with_mirror_pairs
 from ltss_train.setup.resolving import resolve_settings
 from ltss_train.setup.warm_start import Inheritance, inheritance
@@ -32,7 +35,8 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     users = Given.of([from_file, from_flags])
     inherited = inheritance(users) if users.values.get("init") else Inheritance()
     _require_first_stage(users, inherited)
-    layers = [flip_default(data), inherited.defaults, from_file, from_flags, inherited.fixed]
+    fixed = inherited.fixed | _teaching_paths(users, data)
+    layers = [flip_default(data), inherited.defaults, from_file, from_flags, fixed]
 
     given = Given.of(layers)
     resolved = resolve_settings(given, data.counts)
@@ -49,6 +53,19 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     for caution in stages.settings.cautions(has_pastes=bool(stages.pastes)):
         log.warning(caution)
     return stages
+
+
+def _teaching_paths(users: Given, data: Split) -> Layer:
+    paths = {key: Path(str(users.values[key])) for key in ("unlabelled", "teacher") if users.values.get(key)}
+    if "unlabelled" in paths:
+        pictures_in(paths["unlabelled"], skip_namesakes=True)
+    if "teacher" in paths:
+        teacher = Run.open(paths["teacher"])
+        if not teacher.is_finished:
+            raise InputError(f"The teacher is not finished. Continue it with `ltss train --resume {teacher.folder}`.")
+        if teacher.record.classes.names != data.classes.names:
+            raise InputError(f"{teacher.folder} has other classes than {data.origin}. Train a teacher on this data.")
+    return {key: str(path.resolve()) for key, path in paths.items()}
 
 
 def _require_first_stage(users: Given, inherited: Inheritance) -> None:
@@ -97,6 +114,9 @@ def _note_idle_settings(settings: ModelSpec, given: Given) -> None:
         reasons |= method.ignores
     used = {*settings.keys(), "method"} - settings.unused_keys()
     reasons |= dict.fromkeys(given.values.keys() - used, f"{settings.model} on {settings.backbone} does not use it")
+
+    if not settings.unlabelled:
+        reasons |= dict.fromkeys(Teaching.keys(), "there is no --unlabelled")
 
     for name in sorted(given.tables.keys() - set(map(short_name, settings.methods))):
         log.warning(f"The settings of {name} have no effect, as it is not among the methods.")

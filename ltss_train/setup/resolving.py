@@ -22,6 +22,7 @@ from ltss_train.models import spec_named
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.vit import is_vit
 from ltss_train.processes import is_gpu
+from ltss_train.settings import PATH_KEYS
 from ltss_train.setup.config import LENGTHS, Given
 from ltss_train.setup.presets import default_methods, default_model, preset_chain, preset_values
 
@@ -112,7 +113,8 @@ def _for_image_sizes(settings: ModelSpec, counts: ClassCounts, chosen: Collectio
 
 
 def _length(settings: ModelSpec, images: int, chosen: Collection[str]) -> int:
-    steps = settings.steps or math.ceil((settings.epochs or 0) * images / settings.batch_size)
+    labelled_share = 1 - settings.unlabelled_share if settings.unlabelled else 1
+    steps = settings.steps or math.ceil((settings.epochs or 0) * images / labelled_share / settings.batch_size)
     if settings.preset == "best" and LENGTHS.isdisjoint(chosen):  # so that it does not end in the warm-up
         steps = max(steps, 3 * (settings.warmup_steps + settings.backbone_warmup_steps))
     if not steps:
@@ -132,8 +134,9 @@ def resumed_settings(saved: ModelSpec, given: Given, counts: ClassCounts) -> Mod
         methods[name] = msgspec.to_builtins(method.resolved(counts))
     if _RECIPE_WEIGHTS.get(str(values.get("backbone"))) == saved.backbone:
         del values["backbone"]
-    if values.get("init") and str(Path(values["init"]).resolve()) == saved.init:
-        del values["init"]
+    for key in PATH_KEYS:
+        if values.get(key) and str(Path(values[key]).resolve()) == getattr(saved, key):
+            del values[key]
     settings = convert(msgspec.to_builtins(saved) | values | {"methods": methods}, spec, "Settings")
     before, after = (msgspec.json.decode(msgspec.json.encode(each)) for each in (saved, settings))  # tuples as lists
     changed = [key for key in before if before[key] != after[key]]

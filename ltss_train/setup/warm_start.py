@@ -21,6 +21,7 @@ from ltss_train.models.networks import Normalise, create_network
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.vit import is_vit
 from ltss_train.models.weights import settings_of
+from ltss_train.settings import Teaching
 from ltss_train.setup.config import Given, Layer
 from ltss_train.tensor_files import read_tensors
 
@@ -70,7 +71,7 @@ def _first_stage(run: Run, second_stage: str) -> tuple[Layer, list[str]]:
     require_fit(first.model, [second_stage])
     if method.head and first.head not in ("linear", "scaled"):
         raise InputError(f"{second_stage} rescales a linear head, and {run.folder} has a {first.head} one. Use crt.")
-    anew = {"methods", "init", "epochs", "seed", "head", *RUNTIME_KEYS}
+    anew = {"methods", "init", "epochs", "seed", "head", *Teaching.keys(), *RUNTIME_KEYS}
     recipe = {key: getattr(first, key) for key in first.keys() if key not in anew}  # noqa: SIM118
     recipe["steps"] = max(1, first.steps // 10)
     matchers = []

@@ -1,0 +1,89 @@
+"""From a folder of unlabelled photos to those that add most to the tail."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.identity import Identity, find_copies, identify
+from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.datasets.workspace import Workspace
+from ltss_data.masks.pictures import PictureFile
+from ltss_data.runs.leaks import trained_on
+from ltss_data.runs.run import Run, weights_checksum
+from ltss_data.support.errors import InputError, bullets, plural
+from ltss_data.support.progress import log, track
+from ltss_train.mining.choosing import Pick, choose
+from ltss_train.mining.survey import Sighting, shards_of, survey
+from ltss_train.prediction.label_files import pictures_in
+from ltss_train.prediction.predictor import Predictor
+from ltss_train.processes import Processes
+
+MAX_COUNT = 10_000
+
+
+class Shortlist(NamedTuple):
+    sightings: list[Sighting]
+    copies: int  # of known photos
+    unreadable: int
+
+
+class Pool(NamedTuple):
+    folder: Path
+    files: dict[str, PictureFile]
+    data: Dataset
+    known: list[Identity]  # the photos of every split, and those whose masks the run has learnt from
+    workspace: Workspace
+
+    @classmethod
+    def open(cls, photos: str | Path, run: Run, data: Dataset) -> "Pool":
+        folder = Path(os.path.abspath(photos))
+        files = pictures_in(folder, skip_namesakes=True)
+        if not isinstance(data.base, MaskDataset):
+            raise InputError(f"{data.path} has no pictures to tell copies by. Pass --dataset with the run's images.")
+        data.base.workspace.require_outside(folder)
+        splits = [identity for name in data.base.split_names for identity in identify(data, data.base.split(name))]
+        labelled = [identity for identity in trained_on(run.folder, data) if identity.mask]  # not by a teacher
+        known = {identity.picture: identity for identity in labelled + splits}
+        return cls(folder, files, data, list(known.values()), data.base.workspace)
+
+    def cache_for(self, purpose: str, predictor: Predictor) -> Path:
+        """A folder for what this predictor makes of these photos."""
+        assert predictor.run
+        weights = weights_checksum(str(predictor.run.folder))
+        recipe = repr((weights, predictor.classes, predictor.inference, predictor.device.type)).encode()
+        return self.workspace.file_for(f"cache/{purpose}", self.folder, hashlib.sha256(recipe).hexdigest()[:10], "")
+
+    def shortlist(self, predictor: Predictor, photos: np.ndarray, count: int, processes: Processes) -> Shortlist:
+        """The new photos among which the best `count` are likely to be, or all with a count of 0. Each comes once.
+
+        `photos` (C,) is what each class counts as having.
+        """
+        shards, cache = processes.share(list(enumerate(shards_of(self.files)))), self.cache_for("mining", predictor)
+        best, copies = [], 0
+        failures: list[str] = []
+        with track("Looking at photos", sum(len(shard) for _, shard in shards)) as advance:
+            for number, shard in shards:
+                sightings, failed = survey(predictor, shard, cache / f"{number}.parquet", advance)
+                old = {row for row, _ in find_copies([sighting.identity for sighting in sightings], self.known)}
+                new = [sighting for row, sighting in enumerate(sightings) if row not in old]
+                wanted = 30 + count // 8  # eight times the shard's likely share
+                best += [new[pick.row] for pick in picks_among(new, photos, wanted)] if count else new
+                copies, failures = copies + len(old), failures + failed
+        all_best, all_copies, all_failures = zip(*processes.gather((best, copies, failures)))
+        if failures := sorted(failure for own in all_failures for failure in own):
+            log.warning(f"Left out {plural(len(failures), 'file')} that cannot be read:{bullets(failures, 5)}".rstrip())
+        best = sorted((each for own in all_best for each in own), key=lambda s: (-s.identity.pixels, s.identity.image))
+        if not best:
+            raise InputError(f"{self.folder} has no readable photo that {self.data.path} lacks.")
+        repeats = {max(pair) for pair in find_copies([sighting.identity for sighting in best])}
+        return Shortlist([each for row, each in enumerate(best) if row not in repeats], sum(all_copies), len(failures))
+
+
+def picks_among(sightings: list[Sighting], photos: np.ndarray, count: int) -> list[Pick]:
+    presence = np.array([sighting.presence for sighting in sightings]).reshape(-1, len(photos))
+    thumbnails = np.frombuffer(b"".join(sighting.identity.thumbnail for sighting in sightings), np.uint8)
+    return choose(presence, thumbnails, photos, count)

@@ -1,0 +1,1 @@
+"""Learning from photos without masks: a teacher labels them, and the run keeps those pseudo-labels."""
