@@ -10,6 +10,8 @@ BENCHMARKS = {
     "coco": "masks",
     "score": "masks",
     "million": "masks",
+    "tools": "tools",
+    "archive": "tools",
     "subsets": "subsets",
     "loading": "training",
     "step": "training",

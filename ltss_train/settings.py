@@ -46,6 +46,8 @@ class BackboneSettings(Section):
     backbone: str = architecture("resnet50.tv_in1k")
     backbone_weights: str = "pretrained"  # or "none", or a file
     normalisation: tuple[Rgb, Rgb] | None = architecture(None)  # the input's mean and std; by default the backbone's
+    bands: tuple[Count, ...] = architecture(())  # of the pictures, counted from 1; by default all
+    channels: Annotated[int, msgspec.Meta(ge=2, le=512)] = architecture(3)  # which those make; grey counts as three
     frozen_norm: bool = True
     sync_norm: bool = False  # batch-norm statistics over all GPUs
     drop_path: Share = 0.0

@@ -45,6 +45,19 @@ def refusal(*arguments):
     return result.stderr
 
 
+def drawn(path="data", image="a", split=None, **options):
+    """Each pixel as the first letter of its class, with '.' for background and '?' for void."""
+    from ltss_data import ReadOptions, open_dataset
+
+    data = open_dataset(path, ReadOptions(**options)).split(split)
+    letters = np.array([".", *(name[0] for name in data.classes.names[1:]), "?"])
+    return ["".join(row) for row in letters[data.label_map(image)]]
+
+
+def refused(*arguments):
+    return " ".join(refusal("gini", *arguments or ["data"]).split())
+
+
 def save(path, pixels, dtype=np.uint8, palette=None, **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     image = Image.fromarray(np.array(pixels, dtype))

@@ -32,6 +32,7 @@ def _show_means(scores: dict[str, Any]) -> None:
             if group["few_images"]:
                 images += " *"
             rows.append(_row(f"{level} level: {name}", scores[level][name], intervals[level][name], classes, images))
+    rows.append(_row("mean Dice", scores["mean_dice"], intervals["mean_dice"]))
     rows += [_row(key.replace("_", " "), scores[key], intervals[key]) for key in ("mean_accuracy", "pixel_accuracy")]
     show_table(["", "score", "95% interval", "classes", "images"], rows)
 
@@ -52,11 +53,12 @@ def _show_notes(scores: dict[str, Any]) -> None:
 
 def _show_classes(scores: dict[str, Any]) -> None:
     support = scores["support"]
-    columns = zip(scores["names"], scores["iou"], scores["intervals"]["iou"], support["images"], support["pixels"])
+    columns = scores["names"], scores["iou"], scores["intervals"]["iou"], scores["dice"], scores["dice_by_image"]
     rows = [
-        _row(printable(name), iou, ends, number(images), number(pixels)) for name, iou, ends, images, pixels in columns
+        _row(printable(name), iou, ends, number(dice, 1), number(by_image, 1), number(images), number(pixels))
+        for name, iou, ends, dice, by_image, images, pixels in zip(*columns, support["images"], support["pixels"])
     ]
-    show_table(["class", "IoU", "95% interval", "images", "pixels"], rows)
+    show_table(["class", "IoU", "95% interval", "Dice", "by image", "images", "pixels"], rows)
 
 
 def show_comparison(comparison: dict[str, Any]) -> None:

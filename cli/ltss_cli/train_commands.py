@@ -50,6 +50,7 @@ def train(
     init: Annotated[
         str | None, _setting("A run, or a transformers Mask2Former's folder or hub name, to start from.")
     ] = None,
+    bands: Annotated[str | None, _setting("Of the pictures, counted from 1, as in 4,3,2. By default all.")] = None,
     unlabelled: Annotated[str | None, _setting("A folder of photos without masks, to learn from too.")] = None,
     teacher: Annotated[
         str | None, _setting("The run that labels those photos. By default the same recipe is trained first.")

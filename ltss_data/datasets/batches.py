@@ -53,7 +53,7 @@ class BatchMask(MaskFile):
     legend: Legend  # with those values in place of the batch's own ids
 
     def read(self) -> Mask:
-        return Mask(self.mask.read().relabel(self.legend.lookup).astype(np.uint16), Kind.TRAIN_IDS)
+        return self.mask.read().holding(self.legend.lookup, Kind.TRAIN_IDS)
 
     def stamp(self) -> int:
         return hash((self.mask.stamp(), *self.legend.train_ids.tolist()))

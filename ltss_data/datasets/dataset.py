@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from types import EllipsisType
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.options import ReadOptions
 from ltss_data.masks.legend import Legend
 from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.nifti import is_volume
 from ltss_data.masks.pictures import PictureFile, Scaling
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.stats.measures import Distribution, Level
@@ -76,7 +78,7 @@ class Split:
             )
 
     def label_map(self, image_id: str) -> np.ndarray:
-        """(H, W) train ids, and IGNORE."""
+        """(H, W) train ids, and IGNORE. A volume's are (D, H, W)."""
         listing, legend = self.require_masks()
         try:
             return listing.masks[image_id].read().relabel(legend.lookup)
@@ -84,13 +86,34 @@ class Split:
             raise InputError(f"{listing.masks[image_id].path}: {error}.") from error
 
     def sample(self, image_id: str) -> tuple[np.ndarray, np.ndarray]:
-        """The (H, W, channels) picture and its label map."""
+        """The (H, W, channels) picture and its label map. A volume has its slices as a first axis."""
         labels = self.label_map(image_id)
         try:
-            return self.pictures[image_id].read((labels.shape[0], labels.shape[1]), self.scaling), labels
+            return self.pictures[image_id].read(
+                (labels.size // labels.shape[-1], labels.shape[-1]), self.scaling
+            ), labels
         except UnreadableError as error:
             path = self.pictures[image_id].path
             raise InputError(f"{path}: {error}. Replace it; `ltss check` lists every such file.") from error
+
+    def view(self, image_id: str, label: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The sample, or a volume's most telling slice."""
+        picture, labels = self.sample(image_id)
+        index = telling_slice(labels, label)
+        return picture[index], labels[index]
+
+    @cached_property
+    def has_volumes(self) -> bool:
+        return self.listing is not None and any(is_volume(mask.path) for mask in self.listing.masks.values())
+
+
+def telling_slice(labels: np.ndarray, label: int | None = None) -> int | EllipsisType:
+    """Of a volume, the one with most of a class, or else with most classes and least background. Of an image, all."""
+    if labels.ndim == 2:
+        return ...
+    if label is not None:
+        return int((labels == label).sum((1, 2)).argmax())
+    return max(range(len(labels)), key=lambda index: (len(np.unique(labels[index])), np.count_nonzero(labels[index])))
 
 
 @dataclass(frozen=True)

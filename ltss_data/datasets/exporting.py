@@ -16,8 +16,9 @@ from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.figures.overlays import save_labels, void_value
 from ltss_data.formats.core.layout import JPEG_EXTENSIONS, folder_split
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import ORIENTATION, PictureFile, as_image, deep_raster, value_range
+from ltss_data.masks.pictures import ORIENTATION, PictureFile, as_image
 from ltss_data.masks.pillow import open_image
+from ltss_data.masks.ranges import band_count, deep_raster, value_range
 from ltss_data.masks.raster import Raster
 from ltss_data.masks.read import read_bytes
 from ltss_data.stats.frequencies import class_repeat_factors, queries_per_class, tail_threshold
@@ -109,9 +110,25 @@ def _hugging_face(dataset: Dataset, split: str, out: Path) -> None:
     write_json(out / "id2label.json", dict(enumerate(dataset.split(split).classes.names)))
 
 
+def _ultralytics(dataset: Dataset, split: str, out: Path) -> None:
+    """As masks, which keep every pixel and the void."""
+    import yaml
+
+    names = dataset.split(split).classes.names
+    if len(names) > 255:
+        raise InputError(f"{dataset.path} has {len(names):,} classes, and Ultralytics' masks hold at most 255.")
+    for name in dataset.split_names:
+        _write_pairs(dataset.split(name), out / "images" / name, out / "masks" / name, link=True)
+    places = {name: f"images/{name}" for name in dataset.split_names}
+    settings = {"train": None, "val": None} | places | {"masks_dir": "masks", "names": dict(enumerate(names))}
+    write_text(out / "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+
+
 def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tuple[str, str]]:
     """Flat folders with equal stems. 8-bit pictures get one extension, and deeper ones keep their files and values."""
     split.require_pictures()
+    if split.ids and (split.has_volumes or band_count(split.pictures[split.ids[0]]) not in (1, 3)):
+        raise InputError(f"{split.origin}: that tool takes no volumes or further bands. Export --format list instead.")
     images.mkdir(parents=True)
     stems = {image_id: image_id.replace("/", "__") for image_id in split.ids}
     if len(set(stems.values())) < len(stems):
@@ -174,15 +191,15 @@ EXPORTS: dict[str, tuple[Callable[[Dataset, str, Path], None], str]] = {
     "mmsegmentation": (_mmsegmentation, ".txt"),
     "detectron2": (_detectron2, ""),
     "huggingface": (_hugging_face, ""),
+    "yolo": (_ultralytics, ""),
     "csv": (_csv, ".csv"),
     "json": (_json, ".json"),
 }
 
 
 def export_format(name: str) -> str:
-    name = {"mmseg": "mmsegmentation", "hf": "huggingface", "imagefolder": "huggingface"}.get(
-        name.lower(), name.lower()
-    )
+    aliases = {"mmseg": "mmsegmentation", "hf": "huggingface", "imagefolder": "huggingface", "ultralytics": "yolo"}
+    name = aliases.get(name.lower(), name.lower())
     if name not in EXPORTS:
         raise unknown("export format", name, [*EXPORTS, "transformers"])
     return name

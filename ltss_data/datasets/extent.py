@@ -7,7 +7,7 @@ from pathlib import Path
 from ltss_data.datasets.batches import Extended
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.mask_dataset import MaskDataset
-from ltss_data.formats.core.layout import PICTURE_EXTENSIONS
+from ltss_data.formats.core.layout import stem_of
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError
 
@@ -33,7 +33,7 @@ def _file_folders(dataset: MaskDataset) -> list[Path]:
     for split in dataset.split_names:
         with suppress(InputError):  # whatever reads that split reports it
             listing = dataset.listing(split)
-            paths += [mask.path for mask in listing.masks.values() if mask.path.lower().endswith(PICTURE_EXTENSIONS)]
+            paths += [mask.path for mask in listing.masks.values() if stem_of(mask.path) != mask.path]
             paths += [picture.path for picture in listing.pictures().values()]
     paths += [os.path.realpath(path) for path in paths if os.path.islink(path)]
     return [Path(os.path.normpath(folder)) for folder in sorted(set(map(os.path.dirname, paths)))]

@@ -14,7 +14,8 @@ from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.formats.labelme import EmbeddedPicture
 from ltss_data.masks.copies import SIDE, candidates, is_copy, thumbnail_of
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
+from ltss_data.masks.nifti import is_volume
+from ltss_data.masks.pictures import PictureFile, as_image
 from ltss_data.stats.parquet import bytes_column, number_column, read_table, write_table
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import Stored
@@ -81,7 +82,7 @@ def identity_of(split: Split, image_id: str, stamp: int = 0) -> Identity:
 
 
 def picture_identity(image_id: str, file: PictureFile, picture: np.ndarray) -> Identity:
-    image, content = as_image(picture), file.data()
+    image, content = as_image(picture), picture.tobytes() if is_volume(file.path) else file.data()
     if all(low == high for low, high in image.getextrema()):  # type: ignore[misc]
         content += image_id.encode()  # blank pictures are alike without being copies of each other
     return Identity(
@@ -99,11 +100,7 @@ def _digest(*parts: bytes | memoryview) -> int:
 def require_readable(identities: list[Identity], split: Split) -> None:
     unreadable = next((identity for identity in identities if not identity.picture), None)
     if unreadable:
-        picture, _ = split.sample(unreadable.image)  # which names the file and the cause
-        try:
-            require_rgb(picture)
-        except UnreadableError as error:
-            raise InputError(f"{unreadable.path}: {error}.") from error
+        split.sample(unreadable.image)  # which names the file and the cause
 
 
 def content_digests(identities: list[Identity]) -> dict[str, str]:
@@ -145,6 +142,8 @@ def _thumbnails(identities: list[Identity], rows: list[int]) -> np.ndarray:
 
 
 def _same_photo(first: Identity, second: Identity, has_rivals: bool) -> bool:
+    if is_volume(first.path) or is_volume(second.path):  # their digests are of their voxels, and have told already
+        return False
     files = [
         (EmbeddedPicture if each.path.lower().endswith(".json") else PictureFile)(each.path) for each in (first, second)
     ]

@@ -1,6 +1,7 @@
 """Opening whatever the user points at."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.label_datasets import BoxDataset, CountTable, LabelDataset, ScannedTable
 from ltss_data.datasets.manifest import Subset, read_manifest
 from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.datasets.merging import merged_layout, separate_exports
 from ltss_data.datasets.workspace import Workspace, WorkspaceLike
 from ltss_data.formats import registry
 from ltss_data.formats.core.layout import Convention, Labels, Layout
@@ -54,6 +56,8 @@ def open_dataset(
 
     workspace.require_outside(path)
     target = Target(path, options, registry.all_formats())
+    if parts := separate_exports(target, partial(open_dataset, workspace=workspace, workers=workers)):
+        return MaskDataset(path, options, registry.completed(target, merged_layout(target, parts)), workspace, workers)
     format, contents = registry.read(target)
     if registry.is_plugin(type(format)):  # so that what is stored says which plugin it needs
         options = replace(options, format=name_of(type(format), {}))

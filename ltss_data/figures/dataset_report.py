@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ltss_data.datasets.check import check_dataset
-from ltss_data.datasets.dataset import Dataset, Split
+from ltss_data.datasets.dataset import Dataset, Split, telling_slice
 from ltss_data.datasets.extent import folders_of
 from ltss_data.datasets.label_datasets import CountTable
 from ltss_data.datasets.manifest import Subset
@@ -114,9 +114,10 @@ def _crops(split: Split, label: int) -> list[tuple[str, Image.Image]]:
     for image_id in split.counts.largest_holders(label, CROPS):
         with suppress(InputError):  # the page's check reports such files
             if image_id in split.pictures:
-                picture, labels = split.sample(image_id)
+                picture, labels = split.view(image_id, label)
             else:
                 labels = split.label_map(image_id)
+                labels = labels[telling_slice(labels, label)]
                 picture = class_colours(len(split.classes))[labels]
             crops.append((image_id, thumbnail(as_image(picture), window_around(labels == label), labels == label)))
     return crops

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ImageOps
 
+from ltss_data.datasets.dataset import telling_slice
 from ltss_data.figures.overlays import class_colours, overlay
 from ltss_data.figures.page import THUMBNAIL, embed, thumbnail, window_around, write_page
 from ltss_data.masks.pictures import as_image
@@ -26,7 +27,8 @@ class Card(NamedTuple):
 
     @classmethod
     def of(cls, name: str, picture: np.ndarray, labels: np.ndarray, classes: int, reasons: list[Reason]) -> "Card":
-        image, shown = as_image(picture), []
+        index = telling_slice(labels, reasons[0].label)
+        image, labels, shown = as_image(picture[index]), labels[index], []
         for reason in reasons:
             inside = labels == reason.label
             close = embed(thumbnail(image, window_around(inside), inside)) if inside.any() else None

@@ -75,7 +75,7 @@ def doubted_regions(run: Run, dataset: Dataset) -> list[tuple[Suspect, Image.Ima
     split = run.reading(dataset.split(run.record.data.split))
     for suspect in suspects:
         if suspect.image in split.counts.row_of and suspect.label in split.classes.names:
-            picture, labels = split.sample(suspect.image)
+            picture, labels = split.view(suspect.image, split.classes.id_of(suspect.label))
             if (inside := labels == split.classes.id_of(suspect.label)).any():
                 shown.append((suspect, thumbnail(as_image(picture), window_around(inside), inside)))
     return shown
@@ -127,14 +127,14 @@ def _examples(
     examples = []
     for label in rarest_first[:EXAMPLES]:
         (image_id,) = split.counts.largest_holders(label, 1)
-        pixels, truth = split.sample(image_id)
+        pixels, truth = split.view(image_id, label)
         picture = as_image(pixels)
         window = window_around(truth == label)
         panels: list[tuple[str, Image.Image, Any]] = [("image", thumbnail(picture, window), (None, None))]
         label_maps = [("truth", truth)]
         for title, predict in predictors.items():
             as_trained = replace(split, scaling=scalings.get(title, split.scaling))
-            label_maps.append((title, predict(as_trained.sample(image_id)[0])))
+            label_maps.append((title, predict(as_trained.view(image_id, label)[0])))
         for title, labels in label_maps:
             verdict = np.bincount(labels[truth == label]).argmax()
             panel = thumbnail(overlay(picture, labels, len(names)), window, labels == label)

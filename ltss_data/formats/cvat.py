@@ -9,15 +9,15 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, TreeBuilder, 
 import numpy as np
 
 from ltss_data.figures.overlays import class_colours
-from ltss_data.formats.coco.masks import checked_runs
-from ltss_data.formats.coco.shapes import rasterise
+from ltss_data.formats.coco.masks import polygon_patch
 from ltss_data.formats.core.annotations import AnnotationKind
-from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape, Size, frame_around
+from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
 from ltss_data.formats.core.layout import SPLITS, split_named, stem_of
 from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.core.writer import Writer
 from ltss_data.labels.classes import ClassTable
+from ltss_data.masks.figures import Size, ellipse, turned
 from ltss_data.masks.mask import UnreadableError, require_size
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.regions import Patch, from_runs, runs_of
@@ -74,10 +74,7 @@ class Cvat(DrawnFormat):
             if runs.sum() != height * width or not 0 <= runs.min() <= runs.max() <= height * width:
                 raise UnreadableError("a mask's runs do not add up to its size")
             return Patch(top, left, from_runs(runs, (height, width)))
-        points = _corners(tag, shape)
-        corner, frame = frame_around(points, size)
-        runs = checked_runs(rasterise([(points - corner).ravel().tolist()], frame), frame)  # as CVAT's own masks are
-        return Patch(int(corner[1]), int(corner[0]), from_runs(runs, frame[::-1]).T)
+        return polygon_patch(_corners(tag, shape), size)  # as CVAT's own masks are
 
 
 class _WithoutEntities(TreeBuilder):
@@ -117,17 +114,15 @@ def _images(root: Path, path: Path, document: Element, listed: list[str]) -> Ite
 def _corners(tag: str, shape: dict[str, str]) -> np.ndarray:
     """(N, 2). Boxes and ellipses turn clockwise about their centres."""
     if tag == "polygon":
-        points = np.array(re.split("[,;]", shape["points"].strip("; ")), float).reshape(-1, 2)
-        return np.resize(points, (max(3, len(points)), 2))
+        points = np.array(shape["points"].strip("; ").replace(";", ",").split(","), float).reshape(-1, 2)
+        return points if len(points) > 2 else np.resize(points, (3, 2))
     if tag == "box":
         low, high = np.array([shape[key] for key in ("xtl", "ytl", "xbr", "ybr")], float).reshape(2, 2)
         centre, offsets = (low + high) / 2, np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (high - low) / 2
     else:
         centre, radii = np.array([shape[key] for key in ("cx", "cy", "rx", "ry")], float).reshape(2, 2)
-        angles = np.radians(np.arange(360))
-        offsets = np.stack([np.cos(angles), np.sin(angles)], axis=1) * radii
-    angle = np.radians(float(shape.get("rotation", 0)))
-    return centre + offsets @ np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        offsets = ellipse(radii)
+    return centre + turned(offsets, float(shape.get("rotation", 0)))
 
 
 class CvatWriter(Writer):

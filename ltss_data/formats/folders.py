@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from ltss_data.formats.binary_masks import layered
 from ltss_data.formats.core.annotations import several_exports_error
 from ltss_data.formats.core.format import Claim, Evidence, Format
+from ltss_data.formats.core.layers import LayersError
 from ltss_data.formats.core.layout import Layout, split_named
 from ltss_data.formats.core.mask_search import find_masks
 from ltss_data.formats.core.names import Names
@@ -31,7 +33,12 @@ class Folders(Format):
 
     def _layout(self, target: Target, masks: Names) -> Layout:
         _refuse_unread_lists(target.tree)
-        return target.paired(self, masks)
+        try:
+            return target.paired(self, masks)
+        except LayersError:
+            if self in target.named or not (layout := layered(target, masks)):
+                raise
+            return layout
 
 
 def _refuse_unread_lists(tree: Tree) -> None:

@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from ltss_data.formats.core.annotations import AnnotationKind
-from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape, Size, filled, frame_around
+from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
 from ltss_data.formats.core.layout import stem_of
 from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
 from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.core.writer import PICTURE_FOLDER, Writer
+from ltss_data.masks.figures import Size, filled, frame_around
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.pillow import open_image

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from ltss_data.formats.binary_masks import BinaryMasks
 from ltss_data.formats.class_folders import ClassFolders
 from ltss_data.formats.coco.format import Coco
 from ltss_data.formats.core.config import stated_classes
@@ -14,21 +15,29 @@ from ltss_data.formats.core.picture_paths import photos_for
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.count_table import Counts
 from ltss_data.formats.cvat import Cvat
+from ltss_data.formats.decathlon import Decathlon
 from ltss_data.formats.folders import Folders
 from ltss_data.formats.known import KNOWN, KnownDataset
 from ltss_data.formats.label_list import LabelList
+from ltss_data.formats.label_studio import LabelStudio
 from ltss_data.formats.labelme import LabelMe
 from ltss_data.formats.ltss_toml import StatedPaths
+from ltss_data.formats.parquet_shards import ParquetShards
+from ltss_data.formats.run_lengths import RunLengths
 from ltss_data.formats.scan_table import ScanTable
+from ltss_data.formats.supervisely import Supervisely
 from ltss_data.formats.unread import Unread
 from ltss_data.formats.voc import VocAugmented, VocExport
 from ltss_data.formats.yolo import Yolo
+from ltss_data.formats.yolo_masks import YoloMasks
+from ltss_data.support import zip_file  # noqa: F401 - every format then reads archives too
 from ltss_data.support.errors import InputError
 from ltss_data.support.plugins import import_plugin, is_plugin_name, name_of
 
 BUILT_IN: list[type[Format]] = [
-    *(Folders, StatedPaths, VocAugmented, VocExport),
-    *(Coco, Cvat, LabelMe, Yolo),
+    *(Folders, BinaryMasks, StatedPaths, VocAugmented, VocExport),
+    *(Coco, Cvat, LabelMe, LabelStudio, Supervisely, Yolo, YoloMasks),
+    *(Decathlon, ParquetShards, RunLengths),
     *(ClassFolders, Counts, LabelList, ScanTable, Unread),
 ]
 
@@ -57,18 +66,21 @@ def is_plugin(cls: type) -> bool:
 
 
 def read(target: Target) -> tuple[Format, Contents]:
-    """The format with the best claim, and what it finds, with the classes that an ltss.toml states."""
+    """The format with the best claim, and what it finds."""
     format, claim = _best_claim(target)
     contents = claim.read()
-    if isinstance(contents, Layout):
-        if table := stated_classes(target.toml, target.config, contents):
-            encodings = {"declared": contents.adopting(table, target.toml)}
-            contents = replace(contents, encodings=encodings, class_folders=[])
-        contents = replace(contents, ignore=contents.ignore + target.config.ignored)
-        if photos := target.options.photos:
-            splits = {name: partial(_with_photos, name, listing, photos) for name, listing in contents.splits.items()}
-            contents = replace(contents, splits=dict(splits))
-    return format, contents
+    return format, completed(target, contents) if isinstance(contents, Layout) else contents
+
+
+def completed(target: Target, layout: Layout) -> Layout:
+    """With the classes that an ltss.toml states, and the pictures of --photos."""
+    if table := stated_classes(target.toml, target.config, layout):
+        layout = replace(layout, encodings={"declared": layout.adopting(table, target.toml)}, class_folders=[])
+    layout = replace(layout, ignore=layout.ignore + target.config.ignored)
+    if photos := target.options.photos:
+        splits = {name: partial(_with_photos, name, listing, photos) for name, listing in layout.splits.items()}
+        layout = replace(layout, splits=dict(splits))
+    return layout
 
 
 def _with_photos(split: str, listing: Callable[[], Listing], folder: str) -> Listing:

@@ -11,25 +11,22 @@ from ltss_data.support.errors import InputError
 _SAVE = "Save each image's mask as a PNG of class ids."
 
 _ARCHIVES = AnnotationKind(
-    "archives",
+    "archives in a folder",
     (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar"),
-    fix="Unpack them.",
+    fix="Name one zip archive, or unpack them.",
     holds_masks=False,
     labels_images=False,
 )
 _KINDS = (
-    AnnotationKind("Supervisely annotations", (".json",), r'(?s)\A(?=.*"objects"\s*:)(?=.*"size"\s*:)', per_image=True),
-    AnnotationKind("Supervisely annotations", (".json",), r'(?s)\A(?=.*"classes"\s*:)(?=.*"shape"\s*:)'),
-    AnnotationKind("Label Studio tasks", (".json",), r'"from_name"\s*:|"(polygon|brush)labels"\s*:'),
     AnnotationKind("LabelMe XML annotations", (".xml",), r"(?s)\A(?=.*<annotation>)(?=.*<pt>)", per_image=True),
     AnnotationKind("Pascal VOC XML boxes", (".xml",), r"<annotation[ >]", per_image=True, holds_masks=False),
     AnnotationKind(
-        "run-length CSV masks", (".csv",), r"(?i)\A.*(encoded_?pixels|\brle|_rle)|,\"?([0-9]+ [0-9]+ ){2}", _SAVE
+        "NIfTI volumes in this layout",
+        (".nii", ".nii.gz"),
+        fix="Put them in imagesTr/ and labelsTr/, beside a dataset.json with their labels.",
+        per_image=True,
     ),
-    AnnotationKind(
-        "NIfTI volumes", (".nii", ".nii.gz"), fix="Save each slice's mask as a PNG of class ids.", per_image=True
-    ),
-    AnnotationKind("Hugging Face Parquet files", (".parquet", ".arrow"), fix=_SAVE),
+    AnnotationKind("Arrow files", (".arrow",), fix="Save the dataset with `to_parquet`."),
     _ARCHIVES,
 )
 # Whether these are masks shows only by where they lie, or by their names.
@@ -51,8 +48,8 @@ class Unread(Format):
             return Claim.refusing(Evidence.TRACE, found[0].error(path)) if found else None
         if path.name.lower().endswith(PICTURE_EXTENSIONS):
             problem = "is one image. Name the folder that holds the masks."
-        elif path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".xlsx", ".xls"):
-            problem = "cannot be read as it is. Unpack an archive, and save a spreadsheet as CSV."
+        elif path.suffix.lower() in (".tar", ".gz", ".tgz", ".xlsx", ".xls"):
+            problem = "cannot be read as it is. Unpack an archive that is no zip, and save a spreadsheet as CSV."
         else:
             return None
         return Claim.refusing(Evidence.EXTENSION, InputError(f"{path} {problem}"))

@@ -49,6 +49,7 @@ class Mask(NamedTuple):
     kind: Kind
     palette: np.ndarray | None = None  # (256,) the code of each index
     no_data: int | None = None  # the pixel that the file calls so
+    slices: int = 0  # of a volume, which lie one under the other
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray]:
         """The codes that occur, and the pixels of each."""
@@ -56,9 +57,15 @@ class Mask(NamedTuple):
         return self._codes(values), pixels
 
     def relabel(self, label_of_codes: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """(H, W) labels."""
-        values = np.sort(self._count()[0])
-        return relabel(*self._bytes(), values, label_of_codes(self._codes(values))).reshape(self.pixels.shape[:2])
+        """(H, W) labels, or (D, H, W) of a volume."""
+        values, (height, width) = np.sort(self._count()[0]), self.pixels.shape[:2]
+        labels = relabel(*self._bytes(), values, label_of_codes(self._codes(values)))
+        return labels.reshape((self.slices, -1, width) if self.slices else (height, width))
+
+    def holding(self, label_of_codes: Callable[[np.ndarray], np.ndarray], kind: Kind) -> "Mask":
+        """The same mask with other values, of 16 bits."""
+        values = self.relabel(label_of_codes).astype(np.uint16)
+        return Mask(values.reshape(self.pixels.shape[:2]), kind, slices=self.slices)
 
     def joint_histogram(self, other: "Mask") -> np.ndarray:
         """(K, 3): the pairs of codes that this mask and another of its size hold at one pixel, and how often."""

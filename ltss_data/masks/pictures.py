@@ -1,10 +1,10 @@
 """Reading the picture that a mask belongs to. A picture is an (H, W, channels) uint8 array, and grey has three."""
 
 import io
-import random
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,15 +14,14 @@ from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.raster import Raster
 from ltss_data.masks.read import read_bytes
-from ltss_data.masks.scaling import Extremes, Scaling, eight_bits, extremes_of, robust_range
+from ltss_data.masks.scaling import Bands, Scaling, eight_bits, extremes_of, robust_range
 from ltss_data.masks.tiff import ORIENTATION
 from ltss_data.support import sources
+from ltss_data.support.errors import plural
 
 if TYPE_CHECKING:
     from PIL import Image
-
-# The sample that a range is taken from
-MAX_HEADERS, MAX_PICTURES, MAX_SAMPLES = 2000, 200, 500_000_000
+    from tifffile import TiffPage
 
 
 class Header(NamedTuple):
@@ -53,22 +52,61 @@ class PictureFile:
 
     def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
         """Of the mask's (height, width) if that is given. Only pictures that are deeper than 8 bits are scaled."""
-        data = self.data()
-        if scaling != "type" and (decode := _exact_decoder(io.BytesIO(data))):
-            raster = decode(data)
-            picture = _levels(raster, scaling)
-            if picture.shape[2] == 3:  # further bands come in TIFF files, which their decoder has turned
-                image = as_image(picture)
-                image.info |= {"exif": raster.exif} if raster.exif else {}
-                picture = np.asarray(self.upright(image, mask_size))
-        else:
-            with open_image(data) as image:
-                image.load()
-                picture = as_picture(self.upright(image, mask_size), scaling)
+        picture = None if scaling == "type" else self._by_windows(scaling)
+        picture = self._decoded(mask_size, scaling) if picture is None else picture
         height, width = picture.shape[:2]
         if mask_size and mask_size != (height, width):
             raise SizeError(f"it is {width}×{height} and its mask is {mask_size[1]}×{mask_size[0]}")
         return picture
+
+    def _decoded(self, mask_size: tuple[int, int] | None, scaling: Scaling) -> np.ndarray:
+        data = self.data()
+        if scaling == "type" or not (decode := _exact_decoder(io.BytesIO(data), isinstance(scaling, Bands))):
+            with open_image(data) as image:
+                image.load()
+                return as_picture(self.upright(image, mask_size), scaling)
+        raster = decode(data)
+        picture = levels_of(raster, scaling)
+        if picture.shape[2] != 3:  # further bands come in TIFF files, which their decoder has turned
+            return picture
+        rgb = as_image(picture)
+        rgb.info |= {"exif": raster.exif} if raster.exif else {}
+        return np.asarray(self.upright(rgb, mask_size))
+
+    def _by_windows(self, scaling: Scaling) -> np.ndarray | None:
+        """Of a large scene, so that only its 8-bit form is ever whole in memory."""
+        with self.scene() as page:
+            if page is None:
+                return None
+            total = page.samplesperpixel
+            if not isinstance(scaling, Bands):
+                extremes = (extremes_of(raster) for *_, raster in tiff.windows(page))
+                span = scaling if isinstance(scaling, tuple) else robust_range(filter(None, extremes))
+                scaling = Bands(tuple(range(1, total + 1)), total, (span,) * total)
+            _require_total(total, scaling)
+            picture = np.empty((page.imagelength, page.imagewidth, len(scaling.chosen)), np.uint8)
+            for band, top, left, raster in tiff.windows(page):
+                for place in (place for place, number in enumerate(scaling.chosen) if number == band + 1):
+                    levels = eight_bits(raster, scaling.ranges[place])
+                    picture[top : top + levels.shape[0], left : left + levels.shape[1], place] = levels[..., 0]
+            return _grey_as_three(picture)
+
+    @contextmanager
+    def scene(self) -> Iterator["TiffPage | None"]:
+        """Its open page, if it is read by windows."""
+        is_tiff = self.path.lower().endswith(tiff.EXTENSIONS) and sources.is_file(self.path)
+        if is_tiff and sources.read(self.path, 4) in tiff.SIGNATURES:
+            with sources.open_file(self.path) as file, tiff.open_page(file) as page:
+                if tiff.has_windows(page):
+                    yield page
+                    return
+        yield None
+
+    def raster(self, every_band: bool = False) -> Raster | None:
+        """None for an 8-bit photo, of which only the header is read."""
+        with sources.open_file(self.path) as file:
+            decode = _exact_decoder(file, every_band)
+        return decode(self.data()) if decode else None
 
     def upright_size(self) -> tuple[int, int]:
         """The (height, width) of what `read` gives, without decoding it."""
@@ -107,28 +145,32 @@ def as_picture(image: "Image.Image | np.ndarray", scaling: Scaling = "own") -> n
         if image.ndim not in (2, 3) or not image.size or image.dtype.kind not in "buif":
             raise UnreadableError(f"a picture is (H, W) or (H, W, 3) numbers, and not {image.shape} of {image.dtype}")
         samples = np.atleast_3d(image * np.uint8(255) if image.dtype == bool else image)
-        return _levels(Raster(samples, has_alpha=samples.shape[2] == 4), scaling)
+        return levels_of(Raster(samples, has_alpha=samples.shape[2] == 4), scaling)
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         return as_picture(np.asarray(image), scaling)
     if image.mode == "P":
         image = image.convert("RGBA")  # it may have transparency
+    if isinstance(scaling, Bands):
+        return levels_of(Raster(np.asarray(image.convert("RGBA" if scaling.total == 4 else "RGB"))), scaling)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def require_rgb(picture: np.ndarray) -> np.ndarray:
-    """For the backbones and the figures, which take nothing else."""
-    if picture.shape[2] != 3:
-        raise UnreadableError(
-            f"it has {picture.shape[2]} bands, and a model takes 1 or 3; save the ones to use, "
-            "as with gdal_translate -b 1 or -b 4 -b 3 -b 2"
-        )
+def require_channels(picture: np.ndarray, channels: int) -> np.ndarray:
+    if picture.shape[-1] != channels:
+        raise UnreadableError(f"it has {picture.shape[-1]} bands, where the run takes {channels}")
     return picture
+
+
+def as_rgb(picture: np.ndarray) -> np.ndarray:
+    """For the eye: the first three bands, and a volume's slices one under the other."""
+    picture = picture.reshape(-1, *picture.shape[-2:])
+    return picture if picture.shape[2] == 3 else picture.take([0, 1, 2], axis=2, mode="wrap")
 
 
 def as_image(picture: np.ndarray) -> "Image.Image":
     from PIL import Image
 
-    return Image.fromarray(require_rgb(picture))
+    return Image.fromarray(as_rgb(picture))
 
 
 def resized(
@@ -142,43 +184,7 @@ def resized(
     return parts[0] if picture.shape[2] == 3 else np.dstack(parts)
 
 
-def value_range(pictures: Sequence[PictureFile]) -> tuple[float, float] | None:
-    """The values that should become 0 and 255, from a fixed sample of the pictures that are deeper than 8 bits.
-
-    None if there are none, or if no one range suits them, as when fractions of 1 lie beside 16-bit integers.
-    """
-    found: list[Extremes] = []
-    has_8_bit, samples = False, 0
-    for picture in random.Random(0).sample(list(pictures), min(len(pictures), MAX_HEADERS)):
-        with suppress(OSError, UnreadableError):  # whoever reads the picture reports it
-            raster = deep_raster(picture)
-            if raster is None:
-                has_8_bit = True
-            elif extremes := extremes_of(raster):
-                found.append(extremes)
-                samples += raster.samples.size
-        if len(found) == MAX_PICTURES or samples > MAX_SAMPLES:
-            break
-    if not found:
-        return None
-    low, high = robust_range(found)
-    if high > 255 and any(0 <= extremes.lowest < extremes.highest <= 1 for extremes in found):
-        return None
-    for white in (1.0, 255.0, 65535.0):
-        if has_8_bit and low >= 0 and white / 2 < high <= white:  # the same kind of photo, so it should look the same
-            return 0.0, white
-    return low, high
-
-
-def deep_raster(picture: PictureFile) -> Raster | None:
-    """None for an 8-bit picture, of which only the header is read."""
-    with sources.open_file(picture.path) as file:
-        decode = _exact_decoder(file)
-    raster = decode(picture.data()) if decode else None
-    return raster if raster and raster.samples.dtype != np.uint8 else None
-
-
-def _exact_decoder(file: IO[bytes]) -> Callable[[bytes], Raster] | None:
+def _exact_decoder(file: IO[bytes], every_band: bool) -> Callable[[bytes], Raster] | None:
     """For a picture of which Pillow would lose bits or bands."""
     start = file.read(1024)
     if start.startswith(png.SIGNATURE):
@@ -190,16 +196,28 @@ def _exact_decoder(file: IO[bytes]) -> Callable[[bytes], Raster] | None:
         with tiff.open_page(file) as page:
             if page.photometric <= tiff.RGB:
                 is_deep = page.dtype not in (np.uint8, bool)
-                has_bands = page.samplesperpixel > (4 if page.photometric == tiff.RGB else 1)
-                return tiff.decode_tiff if is_deep or has_bands else None
+                has_bands = page.samplesperpixel > (4 if page.photometric == tiff.RGB and not every_band else 1)
+                return partial(tiff.decode_tiff, every_band=every_band) if is_deep or has_bands else None
     return None
 
 
-def _levels(raster: Raster, scaling: Scaling) -> np.ndarray:
+def levels_of(raster: Raster, scaling: Scaling) -> np.ndarray:
+    if isinstance(scaling, Bands):
+        _require_total(raster.samples.shape[2], scaling)
+        bands = zip(scaling.chosen, scaling.ranges)
+        return _grey_as_three(np.dstack([eight_bits(raster.band(number - 1), span) for number, span in bands]))
     if scaling == "type":
         scaling = _range_of_type(raster.colours)
-    levels = eight_bits(raster, None if scaling == "own" else scaling)
+    return _grey_as_three(eight_bits(raster, None if scaling == "own" else scaling))
+
+
+def _grey_as_three(levels: np.ndarray) -> np.ndarray:
     return levels.repeat(3, axis=2) if levels.shape[2] == 1 else levels
+
+
+def _require_total(total: int, bands: Bands) -> None:
+    if total != bands.total:
+        raise UnreadableError(f"it has {plural(total, 'band')}, and the training pictures have {bands.total}")
 
 
 def _range_of_type(samples: np.ndarray) -> tuple[float, float]:

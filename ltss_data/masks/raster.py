@@ -20,6 +20,9 @@ class Raster(NamedTuple):
         """(H, W, bands) without alpha."""
         return self.samples[..., :-1] if self.has_alpha else self.samples
 
+    def band(self, index: int) -> "Raster":
+        return self._replace(samples=self.samples[..., index, None], has_alpha=False)
+
     def missing(self) -> np.ndarray:
         """(H, W, bands) whether a sample is the file's no-data value, NaN, infinite or a stand-in for infinity."""
         colours = self.colours

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltss_data.masks import netpbm, png, tiff
+from ltss_data.masks import netpbm, nifti, png, tiff
 from ltss_data.masks.mask import SEVERAL_FRAMES, Mask, UnreadableError
 from ltss_data.masks.narrowing import mask_of
 from ltss_data.masks.pillow import open_image
@@ -22,7 +22,7 @@ class MaskFile:
         return read_bytes(self.path)
 
     def read(self) -> Mask:
-        return decode_mask(self.data())
+        return _decode_volume(self.data()) if nifti.is_volume(self.path) else decode_mask(self.data())
 
     def stamp(self) -> int:
         """Changes whenever `read` could give another result."""
@@ -48,6 +48,13 @@ def decode_mask(data: bytes) -> Mask:
     if netpbm.HEADER.match(data):
         return mask_of(netpbm.decode_netpbm(data))
     return mask_of(_decode_by_pillow(data))
+
+
+def _decode_volume(data: bytes) -> Mask:
+    slices = nifti.Volume(data).slices()
+    if slices.shape[3] > 1:
+        raise UnreadableError(f"it has {slices.shape[3]} channels; save the class ids as one")
+    return mask_of(Raster(slices.reshape(-1, *slices.shape[2:])))._replace(slices=len(slices))
 
 
 def _decode_by_pillow(data: bytes) -> Raster:

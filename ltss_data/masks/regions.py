@@ -24,9 +24,17 @@ class Patch(NamedTuple):
 
     def paint(self, canvas: np.ndarray, value: int) -> None:
         """It may reach over any edge."""
-        part = canvas[max(0, self.top) :, max(0, self.left) :]
-        inside = self.inside[max(0, -self.top) :, max(0, -self.left) :][: part.shape[0], : part.shape[1]]
-        np.copyto(part[: inside.shape[0], : inside.shape[1]], value, where=inside)
+        _paint(canvas, np.ascontiguousarray(self.inside).view(np.uint8), self.top, self.left, canvas.dtype.type(value))
+
+
+@njit(cache=True, nogil=True)
+def _paint(canvas: np.ndarray, inside: np.ndarray, top: int, left: int, value: np.generic) -> None:
+    start, stop = max(0, -left), min(inside.shape[1], canvas.shape[1] - left)
+    for row in range(max(0, -top), min(inside.shape[0], canvas.shape[0] - top)):
+        chosen, pixels = inside[row, start:stop], canvas[top + row, left + start :]
+        for column in range(stop - start):
+            old = pixels[column]  # read in any case, so that the loop has no branch
+            pixels[column] = value if chosen[column] else old
 
 
 def regions_of(labels: np.ndarray) -> Iterator[tuple[int, Patch]]:

@@ -3,12 +3,22 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from ltss_data.masks.raster import Raster
 
+
+class Bands(msgspec.Struct, frozen=True):
+    """For pictures whose bands are not those of a photo, and may each have a unit of its own."""
+
+    chosen: tuple[int, ...]  # counted from 1
+    total: int  # in a file
+    ranges: tuple[tuple[float, float], ...]  # of each chosen one
+
+
 # The values that become 0 and 255; or each picture's own range; or its type's, which runs of format 1 were trained on.
-Scaling = tuple[float, float] | Literal["own", "type"]
+Scaling = tuple[float, float] | Literal["own", "type"] | Bands
 
 _FILLS = (-9999, -32767, -32768, -99999, -(2**31), 32767, 65535, 2**31 - 1, 2**32 - 1)  # undeclared no-data, or glare
 _SPECK_ROOM = 0.25  # of the range, on either side
@@ -37,7 +47,7 @@ def extremes_of(raster: Raster) -> Extremes | None:
 
 def robust_range(pictures: Iterable[Extremes]) -> tuple[float, float]:
     """It holds every patch, however rare, which percentiles would not. Single pixels widen it only a little."""
-    columns = np.array(list(pictures))
+    columns = np.array(list(pictures) or [Extremes(0, 1, 0, 1)])
     lowest, _, low, _ = columns.min(axis=0).tolist()
     _, highest, _, high = columns.max(axis=0).tolist()
     if low < high:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -12,14 +13,19 @@ import numpy as np
 from ltss_data.masks.mask import UnreadableError, require_size
 from ltss_data.masks.pillow import decoding, open_image
 from ltss_data.masks.raster import Raster
+from ltss_data.support import sources
+from ltss_data.support.files import atomic
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
 
+EXTENSIONS = (".tif", ".tiff")
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ORIENTATION, NO_DATA = 274, 42113  # tags
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, PALETTE = range(4)  # photometric interpretations
 _YCBCR, _JPEG = 6, 7  # an interpretation, and the compression whose decoders turn it into RGB
+WINDOWED_SAMPLES = 2**25
+_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # scale, tie points, matrix, keys and their values, RPC
 _ALPHAS = (1, 2)  # kinds of extra sample
 _PLAIN_CODECS = (1, 8, 32946, 32773)  # none, Deflate under both its numbers, and PackBits
 _PILLOW_CODECS = (*_PLAIN_CODECS, 2, 3, 4, 5, 6, 7, 34925, 50000)  # also fax, LZW, JPEG, LZMA and Zstandard
@@ -41,23 +47,58 @@ def open_page(file: IO[bytes]) -> Iterator["TiffPage"]:
         yield page
 
 
-def decode_tiff(data: bytes) -> Raster:
+def decode_tiff(data: bytes, every_band: bool = False) -> Raster:
     with open_page(io.BytesIO(data)) as page:
         is_rgb = page.photometric == RGB or (page.photometric, page.compression) == (_YCBCR, _JPEG)
         if page.photometric > PALETTE and not is_rgb:
             raise UnreadableError("its colours are CMYK, Lab or the like; save it as grey, palette or RGB")
         samples = _samples(page, data)
-        if is_rgb and samples.shape[2] > 3:
+        if is_rgb and samples.shape[2] > 3 and not every_band:
             samples = samples[..., [0, 1, 2, -1]] if _has_alpha(page) else samples[..., :3]
-        no_data = page.tags.valueof(NO_DATA)
         return Raster(
             samples,
             _has_alpha(page),
             _palette(page.colormap) if page.photometric == PALETTE and page.colormap is not None else None,
             bits=min(page.bitspersample, 8),
-            no_data=float(no_data.replace(",", ".")) if no_data else None,
+            no_data=_no_data(page),
             white_is_zero=page.photometric == WHITE_IS_ZERO,
         )
+
+
+def has_windows(page: "TiffPage") -> bool:
+    """Whether it is a scene of plain bands, and too large to hold as floats."""
+    is_plain = page.photometric == BLACK_IS_ZERO and not _has_alpha(page) and page.tags.valueof(ORIENTATION, 1) == 1
+    return is_plain and page.size > WINDOWED_SAMPLES and page.bitspersample >= 8 and _tifffile_decodes(page)
+
+
+def windows(page: "TiffPage") -> Iterator[tuple[int, int, int, Raster]]:
+    """Each band of each of its tiles or strips: the band's index, the top and left, and the samples."""
+    for block, (plane, _, top, left, _), shape in page.segments(maxworkers=1, buffersize=WINDOWED_SAMPLES):
+        block = np.full(shape, page.nodata, page.dtype) if block is None else block  # a tile that was never written
+        raster = Raster(block[0, : page.imagelength - top, : page.imagewidth - left], no_data=_no_data(page))
+        for index in range(shape[3]):
+            yield plane + index, top, left, raster.band(index)
+
+
+def georeference(path: str) -> list[tuple]:
+    """The tags that place a GeoTIFF on the earth. Any other file has none."""
+    if not path.lower().endswith(EXTENSIONS) or sources.read(path, 4) not in SIGNATURES:
+        return []
+    with sources.open_file(path) as file, open_page(file) as page:
+        tags = [tag for tag in page.tags if tag.code in _GEO_TAGS and page.tags.valueof(ORIENTATION, 1) == 1]
+        return [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in tags]
+
+
+def save_geotiff(path: Path, values: np.ndarray, tags: list[tuple]) -> None:
+    import tifffile
+
+    with atomic(path) as temporary:
+        tifffile.imwrite(temporary, values, compression="zlib", extratags=tags, metadata=None)
+
+
+def _no_data(page: "TiffPage") -> float | None:
+    text = page.tags.valueof(NO_DATA)
+    return float(text.replace(",", ".")) if text else None
 
 
 def _has_alpha(page: "TiffPage") -> bool:

@@ -9,7 +9,17 @@ import numpy as np
 
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.scoring.groupings import group_classes
-from ltss_data.scoring.metrics import FEW_IMAGES, RESAMPLES, Rule, Tallies, estimate, interval
+from ltss_data.scoring.metrics import (
+    FEW_IMAGES,
+    RESAMPLES,
+    Rule,
+    Tallies,
+    dice_by_image,
+    dice_of,
+    estimate,
+    interval,
+    mean_over_classes,
+)
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.stats.measures import Level, group_names
 from ltss_data.stats.parquet import damaged, image_rows, number_column, read_table, string_column, write_table
@@ -51,6 +61,7 @@ class Evaluation:
         scored, support = tallies.scored(rule), truth.weights("image")
         overall = {
             "miou": tallies.miou(scored),
+            "mean_dice": mean_over_classes(dice_of(tallies.iou[:, scored])),
             "mean_accuracy": tallies.mean_accuracy(),
             "pixel_accuracy": tallies.pixel_accuracy(),
         }
@@ -78,6 +89,8 @@ class Evaluation:
         per_class = np.where(scored, tallies.iou, np.nan).T
         return scores | {
             "iou": [estimate(values) for values in per_class],
+            "dice": [estimate(dice_of(values)) for values in per_class],
+            "dice_by_image": list(map(estimate, np.where(scored, dice_by_image(self.confusion), np.nan)[:, None])),
             "intervals": intervals | {"iou": [interval(values) for values in per_class]},
             "miou_rule": rule,
             "classes_scored": int(scored.sum()),
@@ -116,6 +129,7 @@ class Evaluation:
         table |= scores["support"]
         for level, groups in scores["groups"].items():
             table[f"{level}_group"] = group_names({name: group["classes"] for name, group in groups.items()})
+        table |= {key: scores[key] for key in ("dice", "dice_by_image")}
         write_csv(folder / "classes.csv", table)
 
     @classmethod

@@ -77,6 +77,21 @@ def _tally(
                     sums[resample] += image_uses[resample] * count
 
 
+def dice_of(iou: np.ndarray) -> np.ndarray:
+    return 200 * iou / (100 + iou)
+
+
+def dice_by_image(confusion: Confusion) -> np.ndarray:
+    """(C,) the mean over the images whose truth or prediction holds the class, as nnU-Net reports it."""
+    images, truth, prediction, pixels = confusion.columns()
+    pairs, places = np.unique(
+        np.tile(images, 2) * confusion.classes + np.append(truth, prediction), return_inverse=True
+    )
+    dice = np.bincount(places, np.tile(pixels * (truth == prediction), 2)) / np.bincount(places, np.tile(pixels, 2))
+    classes = pairs % confusion.classes
+    return percent(np.bincount(classes, dice, confusion.classes), np.bincount(classes, None, confusion.classes))
+
+
 def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return 100 * (part / np.where(whole > 0, whole, np.nan))
 

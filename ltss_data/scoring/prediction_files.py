@@ -10,6 +10,7 @@ import msgspec
 from ltss_data.datasets.dataset import Split
 from ltss_data.formats.coco.masks import VOID, PaintedMask
 from ltss_data.formats.core.layout import MASK_EXTENSIONS, stem_of
+from ltss_data.masks import nifti
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, bullets, plural, some
 from ltss_data.support.files import read_text
@@ -34,7 +35,7 @@ class PredictionFiles:
             folder + name
             for folder, listed in tree.items()
             for name in listed
-            if name.lower().endswith(MASK_EXTENSIONS)
+            if name.lower().endswith(MASK_EXTENSIONS + nifti.EXTENSIONS)
         ]
         if path.is_dir() and not names and (path / DETECTRON2_FILE).is_file():
             path = path / DETECTRON2_FILE

@@ -11,6 +11,7 @@ import numpy as np
 from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
+from ltss_data.formats.core.layout import stem_of
 from ltss_data.labels.classes import IGNORE, ClassTable
 from ltss_data.masks.legend import STRAY
 from ltss_data.masks.mask import MISSING, Kind, Mask, UnreadableError
@@ -86,8 +87,8 @@ def score_predictions(
 def _listed_as_seen(folder: Path, predicted: dict[str, MaskFile]) -> list[str]:
     if not (folder / SEEN_FILE).is_file():
         return []
-    paths = {f"{folder}/{name}" for name in read_text(folder / SEEN_FILE).splitlines()}
-    return [image_id for image_id, file in predicted.items() if file.path in paths]
+    paths = {stem_of(f"{folder}/{name}") for name in read_text(folder / SEEN_FILE).splitlines()}
+    return [image_id for image_id, file in predicted.items() if stem_of(file.path) in paths]
 
 
 def _overlap(read_truth: Callable[[], Mask], prediction: MaskFile) -> Overlap:
@@ -95,6 +96,8 @@ def _overlap(read_truth: Callable[[], Mask], prediction: MaskFile) -> Overlap:
         true, predicted = read_truth(), prediction.read()
     except UnreadableError as error:
         return Overlap(problem=str(error))
+    if predicted.slices != true.slices:
+        return Overlap(problem=f"it has {predicted.slices} slices, and its mask {true.slices}")
     height, width = predicted.pixels.shape[:2]
     true_height, true_width = true.pixels.shape[:2]
     if (height, width) != (true_height, true_width):

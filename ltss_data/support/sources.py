@@ -71,6 +71,8 @@ class Container(ABC):
     """One file on disk that is read as a folder. Each process opens its own, and its threads share that."""
 
     suffix: ClassVar[str]  # in lower case
+    is_a_folder: ClassVar[bool] = True  # or else its own path stays a file's, and only those below it lead into it
+    survives_fork: ClassVar[bool] = False  # whether a worker may go on with its parent's
 
     def __init_subclass__(cls) -> None:
         _CONTAINERS[cls.suffix] = cls
@@ -89,26 +91,26 @@ class Container(ABC):
     def entries(self, folder: str) -> Iterator[Entry]:
         if not self.is_folder(folder):
             raise _not_found(folder)
-        return iter(self._folders[self._inner(folder)].values())
+        return iter(self._folders[self.inner(folder)].values())
 
     def is_folder(self, path: str) -> bool:
-        return self._inner(path) in self._folders
+        return self.inner(path) in self._folders
 
     def is_file(self, path: str) -> bool:
-        folder, name = posixpath.split(self._inner(path))
+        folder, name = posixpath.split(self.inner(path))
         member = self._folders.get(folder, {}).get(name)
         return member is not None and not member.is_folder
 
     def open(self, path: str) -> IO[bytes]:
         if not self.is_file(path):
             raise _not_found(path)
-        return self.open_member(self._inner(path))
+        return self.open_member(self.inner(path))
 
     def stamp(self, path: str) -> int:
         """The whole file's, unless a subclass knows better."""
         return _DISK.stamp(self.file)
 
-    def _inner(self, path: str) -> str:
+    def inner(self, path: str) -> str:
         inner = posixpath.normpath(path[len(self.file) :].replace(os.sep, "/").lstrip("/"))
         return "" if inner == "." else inner
 
@@ -131,15 +133,18 @@ def _not_found(path: str) -> OSError:
 
 
 def source_of(path: str) -> Source:
+    """It runs for every file, so it stays clear of pathlib."""
+    lowered = path.lower() + os.sep
     for suffix, kind in _CONTAINERS.items():
-        if suffix in path.lower():
-            for file in map(str, (Path(path), *Path(path).parents)):
-                if file.lower().endswith(suffix) and os.path.isfile(file):
-                    return _opened(kind, file, _DISK.stamp(file), os.getpid())
+        end = lowered.rfind(suffix + os.sep)
+        if end >= 0 and (kind.is_a_folder or not lowered.endswith(suffix + os.sep)):
+            file = os.sep.join(path.split(os.sep)[: lowered.count(os.sep, 0, end) + 1])
+            if os.path.isfile(file):
+                return _opened(kind, file, _DISK.stamp(file), 0 if kind.survives_fork else os.getpid())
     return _DISK
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=128)
 def _opened(kind: type[Container], file: str, stamp: int, process: int) -> Container:
     """Again when the file changes, and in a forked worker, which would share its parent's place in the file."""
     return kind(file)
@@ -151,6 +156,11 @@ def entries(folder: str | Path) -> Iterator[Entry]:
 
 def is_folder(path: str | Path) -> bool:
     return source_of(str(path)).is_folder(str(path))
+
+
+def is_plain_folder(path: str | Path) -> bool:
+    """For what a search has come upon. An archive is entered only if the user names it."""
+    return not os.path.isfile(path) and is_folder(path)
 
 
 def is_file(path: str | Path) -> bool:

@@ -73,6 +73,7 @@ def expand(root: Path, pattern: str) -> list[Path]:
             fits = re.compile(r"(?!\.)" + ".*".join(map(re.escape, part.split("*")))).fullmatch
             folders = filter(sources.is_folder, paths)
             paths = [folder / entry.name for folder in folders for entry in sources.entries(folder) if fits(entry.name)]
+            paths = [path for path in paths if path.suffix.lower() != ".zip" or sources.is_plain_folder(path)]
         else:
             paths = [path / part for path in paths]
     return sorted(path for path in paths if sources.is_file(path) or sources.is_folder(path))
@@ -94,7 +95,7 @@ def _entries(folder: Path) -> tuple[list[str], list[str], set[str]]:
             continue
         if entry.is_symlink():
             links.add(name)
-            is_folder = sources.is_folder(f"{folder}/{name}")  # `is_dir` raises on links that form a circle
+            is_folder = os.path.isdir(f"{folder}/{name}")  # `is_dir` raises on links that form a circle
         else:
             is_folder = entry.is_dir()
         (subfolders if is_folder else files).append(name)

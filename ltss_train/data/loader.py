@@ -54,7 +54,10 @@ class Batches(Dataset):
         augment = Augmentation(self.settings, self.split.classes.flipped_ids())
 
         def load(row: int) -> Crop:
-            return augment(*self.split.sample(self.split.ids[row]), rng)
+            picture, labels = self.split.sample(image_id := self.split.ids[row])
+            if picture.shape[2] != self.settings.channels:
+                raise InputError(f"{self.split.origin}: image {image_id} has other bands than the first. Replace it.")
+            return augment(picture, labels, rng)
 
         crop = load(row)
         for paste in self.pastes:

@@ -1,4 +1,7 @@
-"""Large images as a split of tiles. Samplers, methods and the augmentation take a tile for an image."""
+"""Large images as a split of tiles, and volumes as one of slices.
+
+Samplers, methods and the augmentation take a tile for an image.
+"""
 
 import hashlib
 import io
@@ -21,6 +24,7 @@ from ltss_data.support.files import WriteError, atomic
 from ltss_data.support.parallel import map_chunks
 from ltss_data.support.ragged import take_rows
 
+CACHE_VERSION = 2
 TILE_SHARE = 0.25  # a class that is in a share p of the images is in about p times this of the samples, or more
 
 
@@ -38,12 +42,17 @@ class Tile(NamedTuple):
     bottom: int
     left: int
     right: int
+    slice: int | None = None  # of a volume
+
+    def of(self, array: np.ndarray) -> np.ndarray:
+        plane = array if self.slice is None else array[self.slice]
+        return plane[self.top : self.bottom, self.left : self.right]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TileSplit(Split):
     whole: Split
-    side: int
+    side: int  # 0 for whole slices
     tiles: dict[str, Tile]  # by id; one that is repeated has several
     files: dict[str, Path] = field(default_factory=dict)  # by image: where its tiles are kept
 
@@ -69,7 +78,7 @@ class TileSplit(Split):
         """Cuts each image once, as decoding a large one for every tile would take seconds."""
         legend = whole.require_masks()[1]
         recipe = (
-            repr((self.side, whole.scaling, whole.classes.dtype)).encode()
+            repr((CACHE_VERSION, self.side, whole.scaling, whole.classes.dtype)).encode()
             + legend.codes.tobytes()
             + legend.train_ids.tobytes()
         )
@@ -93,13 +102,14 @@ class TileSplit(Split):
 
     def sample(self, image_id: str) -> tuple[np.ndarray, np.ndarray]:
         tile = self.tiles[image_id]
-        with suppress(OSError, deflate.DeflateError):
+        with suppress(KeyError, OSError, deflate.DeflateError):
             arrays = io.BytesIO(deflate.gzip_decompress(self._file(tile).read_bytes()))
             return np.load(arrays), np.load(arrays)
-        return _part(*self.whole.sample(tile.image), tile)  # the cache may be deleted at any time
+        picture, labels = self.whole.sample(tile.image)  # the cache may be deleted at any time
+        return tile.of(picture), tile.of(labels)
 
     def _file(self, tile: Tile) -> Path:
-        return self.files[tile.image] / f"{tile.top}-{tile.left}.gz"
+        return self.files[tile.image] / f"{tile.slice or 0}-{tile.top}-{tile.left}.gz"
 
     def _cut(self, image_id: str) -> None:
         picture, labels = self.whole.sample(image_id)
@@ -107,18 +117,20 @@ class TileSplit(Split):
             folder.mkdir()
             for tile in _tiles_of(image_id, labels.shape, self.side):
                 arrays = io.BytesIO()
-                for part in _part(picture, labels, tile):
-                    np.save(arrays, part)
+                for whole in (picture, labels):
+                    np.save(arrays, tile.of(whole))
                 (folder / self._file(tile).name).write_bytes(deflate.gzip_compress(arrays.getvalue(), 1))
 
 
 def _tiles_of(image_id: str, shape: tuple[int, ...], side: int) -> list[Tile]:
-    return [Tile(image_id, *rows, *columns) for rows, columns in product(*(spans(length, side) for length in shape))]
+    windows = list(product(*(spans(length, side or length) for length in shape[-2:])))
+    slices = range(shape[0]) if len(shape) == 3 else [None]
+    return [Tile(image_id, *rows, *columns, index) for index in slices for rows, columns in windows]
 
 
-def _part(picture: np.ndarray, labels: np.ndarray, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
-    window = np.s_[tile.top : tile.bottom, tile.left : tile.right]
-    return picture[window], labels[window]
+def samples_of(split: Split, side: int) -> Split:
+    """What training draws from."""
+    return TileSplit.of(split, side) if side or split.has_volumes else split
 
 
 def _count_tiles(whole: Split, side: int) -> tuple[list[Tile], ClassCounts]:
@@ -129,7 +141,7 @@ def _count_tiles(whole: Split, side: int) -> tuple[list[Tile], ClassCounts]:
         for image_id in image_ids:
             labels = whole.label_map(image_id)
             for tile in _tiles_of(image_id, labels.shape, side):
-                codes, pixels = grey_mask(labels[tile.top : tile.bottom, tile.left : tile.right]).histogram()
+                codes, pixels = grey_mask(tile.of(labels)).histogram()
                 classes = codes.astype(labels.dtype)
                 if (labelled := classes >= 0).any():
                     counted.append((tile, classes[labelled], pixels[labelled]))

@@ -22,7 +22,7 @@ from ltss_data.support.errors import InputError, plural
 from ltss_data.support.files import write_json
 from ltss_data.support.outputs import require_new, require_outside
 from ltss_data.support.progress import log
-from ltss_train.data.tiles import TileSplit
+from ltss_train.data.tiles import samples_of
 from ltss_train.engine.checkpoints import load_checkpoint
 from ltss_train.engine.journal import Progress
 from ltss_train.engine.loop import fit
@@ -147,7 +147,7 @@ def resume(
             images = run.reading(dataset.split(split))
             identities, seen = training_pictures(dataset, images), trained_on(run.folder, dataset)
             require_unchanged(run, images, identities, seen)
-            stages = build_stages(TileSplit.of(images, settings.tile_side) if settings.tile_side else images, settings)
+            stages = build_stages(samples_of(images, settings.tile_side), settings)
             _announce(stages, processes)
             stages = stages_on(stages, dataset, images, identities)
             val = validation_split(dataset, split, stages, seen)
@@ -180,7 +180,8 @@ def _announce(stages: Stages, processes: Processes) -> None:
     if settings.sync_norm and processes.device.type == "cuda" and settings.batch_size % processes.count:
         raise InputError(f"With `sync_norm`, --batch-size must be a multiple of the {processes.count} processes.")
     methods = ", ".join(settings.methods) or "baseline"
-    drawn_from = plural(len(stages.split.ids), "tile") if settings.tile_side else f"{len(stages.split.ids):,}"
+    unit = "tile" if settings.tile_side else "slice" if stages.images.has_volumes else None
+    drawn_from = plural(len(stages.split.ids), unit) if unit else f"{len(stages.split.ids):,}"
     log.info(
         f"Preset {settings.preset} on {processes.device}: {settings.model}, {settings.backbone}, {methods}; "
         f"{settings.steps:,} steps of {plural(settings.batch_size, 'image')}, drawn from {drawn_from}."
@@ -199,7 +200,8 @@ def first_model(stages: Stages, empty: bool = False) -> nn.Module:
 
 
 def _name_prior(stages: Stages, dataset: Dataset, processes: Processes) -> NamePrior | None:
-    if not stages.settings.name_model or not any(map(is_telling, words_for(stages.split.classes))):
+    has_words = any(map(is_telling, words_for(stages.split.classes)))
+    if not (stages.settings.name_model and has_words and stages.settings.channels == 3):  # SigLIP knows only photos
         return None
     with caching(feature_folder(dataset), stages.settings.cache_gib):
         return fit_prior(stages.split, stages.settings, processes.device)

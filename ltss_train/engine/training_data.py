@@ -6,7 +6,9 @@ from pathlib import Path
 from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.identity import Identity, identify, require_readable
 from ltss_data.datasets.mask_dataset import MaskDataset
-from ltss_data.masks.pictures import Scaling, value_range
+from ltss_data.masks.pictures import Scaling
+from ltss_data.masks.ranges import band_ranges, value_range
+from ltss_data.masks.scaling import Bands
 from ltss_data.runs.leaks import changed_images, describe_seen, seen_images
 from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError, bullets
@@ -43,7 +45,10 @@ def scaling_for(stages: Stages) -> Scaling:
     inherited = Run.open(init).record.scaling if init and is_run(init) else "own"
     if any(method_named(name).second_stage for name in stages.settings.methods):
         return inherited
-    found = value_range([images.pictures[image_id] for image_id in images.ids])
+    pictures = [images.pictures[image_id] for image_id in images.ids]
+    if stages.settings.bands or stages.settings.channels != 3:
+        return inherited if isinstance(inherited, Bands) else band_ranges(pictures, stages.settings.bands)
+    found = value_range(pictures)
     if found is None:
         return "own"
     if isinstance(inherited, tuple) and _overlap(found, inherited) > 0.5:

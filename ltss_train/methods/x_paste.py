@@ -11,6 +11,7 @@ from PIL import Image
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.stats.counts import ClassCounts
+from ltss_data.support.errors import InputError
 from ltss_train.data.augment import Crop
 from ltss_train.data.cutouts import Pool, folder_pool, mask_pool
 from ltss_train.methods.base import Method, Stages
@@ -71,6 +72,8 @@ class XPaste(Method, frozen=True):
 
     def apply(self, stages: Stages) -> None:
         split = stages.split
+        if stages.settings.channels != 3:
+            raise InputError("x-paste takes RGB or grey pictures. Use copy-paste, or choose three --bands.")
         if self.pool:
             pool = folder_pool(Path(self.pool), split)
         else:

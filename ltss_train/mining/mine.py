@@ -13,7 +13,6 @@ from ltss_data.figures.mining_report import Card, Reason, write_mining_report
 from ltss_data.formats.core.writer import PICTURE_FOLDER
 from ltss_data.formats.writers import writer_named
 from ltss_data.labels.classes import name_key
-from ltss_data.masks.pictures import PictureFile
 from ltss_data.runs.run import Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.run_scores import has_current_scores
@@ -87,7 +86,7 @@ def mine(
         if processes.is_first:
             with open_output(mined.folder, keep_out) as temporary:
                 labels = LabelFolder(predictor, temporary, format, confidence, has_pictures=True)
-                cards = _write_labels(labels, [(shortlist[pick.row], pick) for pick in picks], held)
+                cards = _write_labels(labels, pool, [(shortlist[pick.row], pick) for pick in picks], held)
                 write_json(temporary / "selected.json", mined)
                 write_mining_report(temporary / "report.html", name, cards, len(pool.files), copies, unreadable)
             workspace.note_mined(Path(mined.folder, PICTURE_FOLDER))
@@ -124,11 +123,11 @@ def _choice(sighting: Sighting, pick: Pick, names: list[str]) -> Choice:
     return Choice(sighting.identity.path, [names[label] for label in _reasons(pick)], pick.gain)
 
 
-def _write_labels(folder: LabelFolder, chosen: list[tuple[Sighting, Pick]], held: np.ndarray) -> list[Card]:
+def _write_labels(folder: LabelFolder, pool: Pool, chosen: list[tuple[Sighting, Pick]], held: np.ndarray) -> list[Card]:
     cards, names = [], folder.predictor.classes.names
     with track("Writing pre-labels", len(chosen)) as advance:
         for (identity, presence), pick in chosen:
-            picture, labels = folder.add(identity.image, PictureFile(identity.path))
+            picture, labels = folder.add(identity.image, pool.files[identity.image])
             reasons = [
                 Reason(label, names[label], float(presence[label]), int(held[label])) for label in _reasons(pick)
             ]

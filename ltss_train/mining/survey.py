@@ -12,7 +12,7 @@ import numpy as np
 
 from ltss_data.datasets.identity import Identity, picture_identity
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, require_rgb
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.stats.parquet import bytes_column, number_column, read_table, write_table
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import Stored
@@ -60,7 +60,7 @@ def survey(
         photos = []
         for name in names:
             try:
-                picture = require_rgb(files[name].read(scaling=predictor.scaling))
+                picture = predictor.read(files[name])
                 usual = picture if predictor.scaling == "own" else files[name].read()
                 photos.append((picture_identity(name, files[name], usual)._replace(stamp=stamps[name]), picture))
             except UnreadableError as error:

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ltss_data.datasets.dataset import Split
+from ltss_data.datasets.dataset import Split, telling_slice
 from ltss_data.datasets.opening import DatasetLike
-from ltss_data.masks.pictures import require_rgb, resized
+from ltss_data.labels.classes import IGNORE
+from ltss_data.masks.pictures import as_rgb, resized
 from ltss_data.runs.run import Run
 from ltss_data.runs.suspects import Suspect, write_suspects
 from ltss_data.support.errors import InputError
@@ -70,20 +71,34 @@ def _untrained_vit(run: Run, split: Split) -> tuple[VitTaps, ModelSpec]:
 
 
 def _region_features(backbone: VitTaps, settings: ModelSpec, split: Split) -> Tensor:
-    """(R, D): for each class in each image, the mean of its tokens."""
-    device, features = backbone.normalise.mean.device, []
+    """(R, D): for each class in each image, the mean of its tokens. In a volume, those of its largest slice."""
+    features = []
     with track("Judging the labels", len(split.ids)) as advance:
         for picture, label_map in read_ahead(split.sample, split.ids):
-            shape = input_shape(label_map.shape, settings, settings.size, settings.max_size)
-            image = upload(resized(require_rgb(picture), shape).copy(), device).permute(2, 0, 1)[None]
-            with autocast(device, settings.precision):
-                taps, grid = backbone(image)
-            rows, columns = (-(-side // PATCH) for side in shape)
-            tokens = taps[0, :, backbone.width :].unflatten(0, grid)[:rows, :columns].flatten(0, 1).float().cpu()
-            _, pixels = regions_of(label_map, (rows, columns))
-            features.append((F.normalize(pixels**2, p=1) @ tokens).half())  # tokens on the rim count less
+            if label_map.ndim == 2:
+                features.append(_of_regions(backbone, settings, picture, label_map)[1])
+            for label in np.unique(label_map[label_map != IGNORE]) if label_map.ndim == 3 else ():
+                index = telling_slice(label_map, label)
+                present, of_slice = _of_regions(backbone, settings, picture[index], label_map[index])
+                features.append(of_slice[torch.from_numpy(present == label)])
             advance()
     return torch.cat(features)
+
+
+def _of_regions(
+    backbone: VitTaps, settings: ModelSpec, picture: np.ndarray, label_map: np.ndarray
+) -> tuple[np.ndarray, Tensor]:
+    shape, device = (
+        input_shape(label_map.shape, settings, settings.size, settings.max_size),
+        backbone.normalise.mean.device,
+    )
+    shown = picture if picture.shape[2] == settings.channels else as_rgb(picture)
+    with autocast(device, settings.precision):
+        taps, grid = backbone(upload(resized(shown, shape).copy(), device).permute(2, 0, 1)[None])
+    rows, columns = (-(-side // PATCH) for side in shape)
+    tokens = taps[0, :, backbone.width :].unflatten(0, grid)[:rows, :columns].flatten(0, 1).float().cpu()
+    present, pixels = regions_of(label_map, (rows, columns))
+    return present, (F.normalize(pixels**2, p=1) @ tokens).half()  # tokens on the rim count less
 
 
 def cross_judged(features: Tensor, labels: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,10 @@
 """A light head on a frozen ViT. Nothing in the ViT learns, so a CPU need run it only once on each image."""
 
+import math
 from collections.abc import Collection
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,6 +20,7 @@ from ltss_train.processes import is_gpu
 from ltss_train.settings import NonNegative, Share, Whole, Width, architecture
 
 PASSES = 10  # over the images, under `best`
+MOST_ENLARGEMENT = 4  # of small pictures: a token is then 4 of their pixels across, and the head's output 1
 
 
 class ProbeSpec(PixelSpec):
@@ -51,10 +54,15 @@ class ProbeSpec(PixelSpec):
         return Probe(self, classes)
 
     def fitted(self, counts: ClassCounts, chosen: Collection[str]) -> dict[str, Any]:
-        if self.preset != "best" or "epochs" in chosen:
+        if self.preset != "best":
             return {}
-        crops = len(counts) * (2 if self.flip else 1)
-        return {"steps": max(self.steps, PASSES * crops // self.batch_size)}
+        changes, crops = {}, len(counts) * (2 if self.flip else 1)
+        if "epochs" not in chosen:
+            changes["steps"] = max(self.steps, PASSES * crops // self.batch_size)
+        if counts.sizes is not None:
+            enlarged = MOST_ENLARGEMENT * np.median(counts.sizes.min(axis=1))
+            changes["size"] = min(self.size, 32 * math.ceil(enlarged / 32))
+        return changes
 
     def cautions(self, has_pastes: bool) -> list[str]:
         if self.preset != "best" or is_gpu(self.device) or (self.cache_gib and not has_pastes):
@@ -92,7 +100,9 @@ class Probe(nn.Module):
         self.dropout = nn.Dropout2d(settings.dropout)
         self.coarse = nn.Conv2d(width, 2 * fine, 1)
         self.quarters = nn.Linear(width, 16 * fine)
-        self.detail = nn.Sequential(nn.Conv2d(3, fine, 6, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 1))
+        self.detail = nn.Sequential(
+            nn.Conv2d(settings.channels, fine, 6, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 1)
+        )
         self.gate = nn.Conv2d(width, fine, 1)
         self.refine = nn.Sequential(
             nn.ReLU(inplace=True),

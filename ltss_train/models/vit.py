@@ -50,6 +50,7 @@ class Vit(nn.Module):
             settings.backbone,
             settings.backbone_weights,
             needs,
+            in_chans=settings.channels,
             patch_size=PATCH,
             img_size=settings.crop,
             dynamic_img_size=True,
@@ -134,7 +135,7 @@ class VitPyramid(nn.Module):
         self.channels = [width // 4, width // 2, width, width]
         self.quarters, self.halves = nn.Linear(width, 4 * width), nn.Linear(width, 2 * width)
         self.detail = nn.Sequential(
-            conv_block(3, 32, 3, groups=8, stride=2), conv_block(32, width // 4, 3, groups=4, stride=2)
+            conv_block(settings.channels, 32, 3, groups=8, stride=2), conv_block(32, width // 4, 3, groups=4, stride=2)
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:

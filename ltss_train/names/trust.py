@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.labels.classes import IGNORE, ClassTable, is_background
-from ltss_data.masks.pictures import require_rgb, resized
+from ltss_data.masks.pictures import as_rgb, resized
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.support.errors import printable, some
 from ltss_data.support.progress import log, track
@@ -66,7 +66,7 @@ def _region_scores(prior: NamePrior, split: Split, settings: Settings) -> tuple[
         for row in rows:
             picture, label_map = split.sample(split.ids[row])
             shape = input_shape(label_map.shape, settings, settings.size, settings.max_size)
-            image = upload(resized(require_rgb(picture), shape).copy(), device).permute(2, 0, 1)[None]
+            image = upload(resized(as_rgb(picture), shape).copy(), device).permute(2, 0, 1)[None]
             present, regions = regions_of(label_map, (prior.tower.side, prior.tower.side))
             scores.append(prior.scores(image, upload(regions, device)[None])[0].cpu().numpy())
             labels.append(present)

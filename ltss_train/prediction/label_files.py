@@ -1,17 +1,24 @@
 """Predictions for a file or a folder, in any of the formats that tools open."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
+from ltss_data.datasets.dataset import telling_slice
 from ltss_data.datasets.identity import picture_identity
 from ltss_data.figures.overlays import overlay_with_legend
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, Files, stem_of
 from ltss_data.formats.core.writer import PICTURE_FOLDER
 from ltss_data.formats.writers import writer_named
+from ltss_data.masks import nifti
+from ltss_data.masks.channels import ChannelFiles, channel_files
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, as_image, require_rgb
+from ltss_data.masks.pictures import PictureFile, as_image
+from ltss_data.masks.read import read_bytes
+from ltss_data.masks.scaling import Bands, Scaling
 from ltss_data.runs.leaks import SEEN_FILE, seen_images, trained_on
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, bullets, plural, some
 from ltss_data.support.files import atomic, write_text
 from ltss_data.support.outputs import dataset_around, require_new, require_outside
@@ -30,17 +37,20 @@ class LabelFolder:
 
     def add(self, image_id: str, file: PictureFile) -> tuple[np.ndarray, np.ndarray]:
         """Gives the picture and its labels."""
-        picture, name = require_rgb(file.read(scaling=self.predictor.scaling)), image_id + Path(file.path).suffix
-        labels, confidence = (
-            self.predictor.with_confidence(picture) if self.confidence else (self.predictor(picture), None)
-        )
-        self.writer.add(name, labels, confidence)
+        picture, name = self.predictor.read(file), image_id + file.path.removeprefix(stem_of(file.path))
+        if self.confidence:
+            labels, confidence = self.predictor.labels_and_confidence_of(picture)
+        else:
+            labels, confidence = self.predictor.labels_of(picture), None
+        self.writer.add_for(file, name, labels, confidence)
         if confidence is not None:
             with atomic(self.folder / "confidence" / f"{image_id}.npz") as temporary:  # an image would pass for a mask
                 np.savez_compressed(temporary, confidence=confidence.astype(np.float16))
-        if self.writer.has_pictures:
-            with atomic(self.folder / PICTURE_FOLDER / name) as temporary:
-                temporary.write_bytes(file.data())
+        paths = file.paths if isinstance(file, ChannelFiles) else [file.path]
+        for number, path in enumerate(paths if self.writer.has_pictures else ()):
+            own = name if len(paths) == 1 else f"{image_id}_{number:04}{name.removeprefix(image_id)}"
+            with atomic(self.folder / PICTURE_FOLDER / own) as temporary:
+                temporary.write_bytes(read_bytes(path))
         return picture, labels
 
     def finish(self) -> None:
@@ -57,7 +67,7 @@ def predict_files(
 ) -> int:
     """By default it writes OUT/NAME.png with train ids, and OUT/overlays/NAME.jpg. Returns how many."""
     images, out = Path(images), Path(out)
-    files, failed, identities = pictures_in(images), [], []
+    files, failed, identities = pictures_in(images, scaling=predictor.scaling), [], []
     run_folders = predictor.run.data_folders() if predictor.run else []
     require_outside(out, [dataset_around(images) or images, *run_folders])
     require_new(out)
@@ -71,7 +81,8 @@ def predict_files(
                     failed.append(f"{file.path}: {error}")
                     continue
                 if overlays:
-                    sheet = overlay_with_legend(as_image(picture), labels, predictor.classes.names)
+                    index = telling_slice(labels)
+                    sheet = overlay_with_legend(as_image(picture[index]), labels[index], predictor.classes.names)
                     with atomic(out / "overlays" / f"{name}.jpg") as temporary:
                         sheet.save(temporary, quality=90)
                 identities.append(picture_identity(name, file, picture if predictor.scaling == "own" else file.read()))
@@ -86,13 +97,17 @@ def predict_files(
     return len(files)
 
 
-def pictures_in(images: Path, skip_namesakes: bool = False) -> dict[str, PictureFile]:
+def pictures_in(images: Path, skip_namesakes: bool = False, scaling: Scaling = "own") -> dict[str, PictureFile]:
+    """`scaling` says how many bands a picture has, which may lie in as many files."""
     if not images.exists():
         raise InputError(f"{images}: no such file or folder. Check the path.")
-    root, tree = (images, walk(images)) if images.is_dir() else (images.parent, {"": [images.name]})
+    is_folder = sources.is_folder(images)
+    root, tree = (images, walk(images)) if is_folder else (images.parent, {"": [images.name]})
     files = Files()
     for folder, names in tree.items():
-        names = [name for name in names if name.lower().endswith(PICTURE_EXTENSIONS) or images.is_file()]
+        names = [
+            name for name in names if name.lower().endswith(PICTURE_EXTENSIONS + nifti.EXTENSIONS) or not is_folder
+        ]
         first_of = {stem_of(name): name for name in reversed(names)}
         if skip_namesakes and (others := [name for name in names if first_of[stem_of(name)] != name]):
             log.warning(f"Left out of {root}/{folder}, as labels are named without the extension: {some(others)}.")
@@ -100,4 +115,16 @@ def pictures_in(images: Path, skip_namesakes: bool = False) -> dict[str, Picture
         files.add(f"{root}/{folder}", folder, names, list(map(stem_of, names)))
     if not files.paths:
         raise InputError(f"{images}: no images found.")
-    return files.as_pictures({}, PictureFile)
+    pictures = files.as_pictures({}, lambda path: channel_files([path]))
+    return _with_channels_joined(pictures, scaling.total if isinstance(scaling, Bands) else 0)
+
+
+def _with_channels_joined(pictures: dict[str, PictureFile], bands: int) -> dict[str, PictureFile]:
+    """nnU-Net's CASE_0000, CASE_0001, … A run on one or three bands does not know which it was."""
+    cases = defaultdict(list)
+    for name in sorted(pictures):
+        cases[name.rpartition("_")[0]].append(name)
+    for count in [bands] if bands else [1, 3] if nifti.is_volume(pictures[min(pictures)].path) else []:
+        if all(names == [f"{case}_{number:04}" for number in range(count)] for case, names in cases.items()):
+            return {case: channel_files([pictures[name].path for name in names]) for case, names in cases.items()}
+    return pictures

@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from ltss_data.datasets.dataset import Split
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.sides import find_sides
+from ltss_data.masks.channels import channel_files
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, Scaling, as_picture, require_rgb, resized
+from ltss_data.masks.pictures import PictureFile, Scaling, as_picture, require_channels, resized
+from ltss_data.masks.scaling import Bands
 from ltss_data.runs.run import Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.support.errors import InputError
@@ -122,16 +124,26 @@ class Predictor:
 
     def with_confidence(self, picture: PictureLike) -> tuple[np.ndarray, np.ndarray]:
         """(H, W) twice: the train ids, and the probability of each."""
+        return self.labels_and_confidence_of(self._read(picture))
+
+    def labels_of(self, picture: np.ndarray) -> np.ndarray:
+        """Of what `read` or a split gave, which is scaled already."""
+        return self.label_maps(picture, [self.shift])[0]
+
+    def labels_and_confidence_of(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shift = self._vector(self.shift)
         readings: list[Reading] = [
             partial(self._labels, shift=self.shift),
             lambda canvases, size: confidence_map(canvases, size, shift).cpu().numpy(),
         ]
-        ((labels, confidence),) = self._predict([self._read(picture)], readings)
+        ((labels, confidence),) = self._predict([picture], readings)
         return labels, confidence
 
     def presence(self, pictures: list[np.ndarray]) -> list[np.ndarray]:
-        """(C,) for each: how sure it is that each class is somewhere in the picture, or in its likeliest tile."""
+        """(C,) for each: how sure it is that each class is somewhere in the picture, or in its best tile or slice."""
+        if any(picture.ndim == 4 for picture in pictures):
+            volumes = (list(picture.reshape(-1, *picture.shape[-3:])) for picture in pictures)
+            return [np.max([self.presence([each])[0] for each in slices], axis=0) for slices in volumes]
         shift, side = self._vector(self.shift), self.inference.tile_side or self.settings.tile_side
 
         def reading(canvases: list[Canvas], size: Size) -> np.ndarray:
@@ -143,6 +155,10 @@ class Predictor:
             return np.max([presence for batch in found for (presence,) in batch], axis=0)
 
         return list(map(of_tiles, pictures)) if side else [own for (own,) in self._predict_whole(pictures, [reading])]
+
+    def read(self, file: PictureFile) -> np.ndarray:
+        """As the training pictures were."""
+        return require_channels(file.read(scaling=self.scaling), self.settings.channels)
 
     def module(self) -> ClassScores:
         """The network with its calibration as one plain module, for images that are at the training size."""
@@ -163,7 +179,8 @@ class Predictor:
                 pictures, truths = zip(*samples)
                 for image_id, truth, maps in zip(batch, truths, self._predict(list(pictures), readings)):
                     for confusion, labels in zip(partial_counts, maps):
-                        confusion.update(labels, truth, image_id)
+                        flat = -1, truth.shape[-1]  # a volume is one image
+                        confusion.update(labels.reshape(flat), truth.reshape(flat), image_id)
                 advance(len(batch))
         merged, *others = processes.gather(partial_counts)
         for confusions in others:
@@ -174,7 +191,7 @@ class Predictor:
     def _alike(self, split: Split, ids: list[str]) -> list[Sequence[str]]:
         """Batches of pictures of like shape, as only equal ones share a forward pass. Huge ones go one by one."""
         sizes = split.counts.sizes
-        if sizes is None or sizes.prod(1).max() > BATCHED_PIXELS:
+        if sizes is None or sizes.prod(1).max() > BATCHED_PIXELS or split.has_volumes:
             return [[image_id] for image_id in ids]
         aspects = dict(zip(split.counts.ids, sizes[:, 0] / sizes[:, 1]))
         return list(self._batches(sorted(ids, key=aspects.__getitem__)))
@@ -190,11 +207,11 @@ class Predictor:
     def _read(self, picture: PictureLike) -> np.ndarray:
         if isinstance(picture, str | Path):
             try:
-                return require_rgb(PictureFile(str(picture)).read(scaling=self.scaling))
+                return self.read(channel_files([str(picture)]))
             except UnreadableError as error:
                 raise InputError(f"{picture}: {error}.") from error
         # To a model of ordinary photos, an array of another type is such a photo, and is not to be stretched.
-        if isinstance(picture, np.ndarray) and not isinstance(self.scaling, tuple) and picture.size:
+        if isinstance(picture, np.ndarray) and not isinstance(self.scaling, tuple | Bands) and picture.size:
             lowest, highest = picture.min(), picture.max()
             if 0 <= lowest <= highest <= 255 and (self.scaling == "own" or picture.dtype != np.uint16):
                 return as_picture(picture, (0, 1 if highest <= 1 and picture.dtype.kind == "f" else 255))
@@ -211,6 +228,8 @@ class Predictor:
 
     def _predict(self, pictures: list[np.ndarray], readings: list[Reading]) -> list[list[np.ndarray]]:
         """For each picture, the result of each reading."""
+        if any(picture.ndim == 4 for picture in pictures):
+            return [self._predict_volume(picture, readings) for picture in pictures]
         side = self.inference.tile_side
         if side is None:
             side = self.settings.tile_side
@@ -219,6 +238,12 @@ class Predictor:
         if side:
             return [self._predict_in_tiles(picture, side, readings) for picture in pictures]
         return self._predict_whole(pictures, readings)
+
+    def _predict_volume(self, picture: np.ndarray, readings: list[Reading]) -> list[np.ndarray]:
+        if picture.ndim == 3:
+            return self._predict([picture], readings)[0]
+        slices = [results for batch in self._batches(list(picture)) for results in self._predict(list(batch), readings)]
+        return list(map(np.stack, zip(*slices)))
 
     def _warn_of_scenes(self, pictures: list[np.ndarray]) -> None:
         """Only the user knows whether such a picture shows more ground, or the same in finer detail."""
@@ -260,7 +285,8 @@ class Predictor:
 
     def _resized(self, picture: np.ndarray, scale: float) -> np.ndarray:
         short_side, long_side = round(scale * self.settings.size), round(max(1, scale) * self.settings.max_size)
-        return resized(require_rgb(picture), input_shape(picture.shape[:2], self.settings, short_side, long_side))
+        shape = input_shape(picture.shape[:2], self.settings, short_side, long_side)
+        return resized(require_channels(picture, self.settings.channels), shape)
 
     def _canvases(self, pixels: np.ndarray, mirrored: bool) -> list[Canvas]:
         """Of (B, H, W, 3) images."""

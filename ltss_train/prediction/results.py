@@ -55,5 +55,5 @@ def report_runs(
         dataset = open_data(first) if open_data else first.dataset(other_data)
         images, _ = scored_split(first, dataset, split, seen)
         doubted = [] if other_data else doubted_regions(first, dataset)
-        predictors = {label: Predictor.load(run, device=device) for label, run in runs.items()}
+        predictors = {label: Predictor.load(run, device=device).labels_of for label, run in runs.items()}
     write_run_report(entries, path, images, predictors, allow_mixed, force, doubted)

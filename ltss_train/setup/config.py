@@ -117,6 +117,8 @@ class Given:
             tables |= {key: tables.get(key, {}) | value for key, value in layer.items() if isinstance(value, dict)}
         if isinstance(values.get("crop"), int):
             values["crop"] = values["crop"], values["crop"]
+        if isinstance(values.get("bands"), str | int):
+            values["bands"] = str(values["bands"]).replace(",", " ").split()
         return cls(lower_cased(values, {"preset", "device"}), tables)
 
     def require_known(self, methods: Iterable[str]) -> None:

@@ -1,17 +1,34 @@
-"""Defaults that the data decides, where a preset's own would spoil the model: mirroring, and tiles."""
+"""Defaults that the data decides, where a preset's own would spoil the model: channels, mirroring, and tiles."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 
 from ltss_data.datasets.dataset import Split
+from ltss_data.formats.core.layout import JPEG_EXTENSIONS
 from ltss_data.labels.sides import find_sides
-from ltss_data.support.errors import some
+from ltss_data.masks.ranges import band_count
+from ltss_data.support.config_files import convert
+from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 from ltss_train.data.thickness import vanishing_classes
-from ltss_train.settings import Settings
+from ltss_train.settings import BackboneSettings, Settings
 
 VISIBLE = 8  # pixels across, for the thinnest class in a tile: two cells of a model's finest output
+
+
+def channels_for(split: Split, bands: object) -> dict[str, Any]:
+    """By the first picture, if there is one."""
+    chosen = convert({"bands": bands}, BackboneSettings, "Settings").bands
+    first = None
+    with suppress(InputError):  # training reports it
+        first = split.pictures.get(split.ids[0])
+    if first and chosen and max(chosen) > (total := band_count(first, every_band=True)):
+        raise InputError(f"--bands counts from 1, and {first.path} has {plural(total, 'band')}.")
+    count = len(chosen) or (band_count(first) if first and not first.path.lower().endswith(JPEG_EXTENSIONS) else 3)
+    return {"bands": chosen, "channels": 3 if count == 1 else count}
 
 
 def with_mirror_pairs(split: Split) -> Split:

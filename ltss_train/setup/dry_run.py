@@ -29,7 +29,7 @@ def describe(stages: Stages) -> dict[str, Any]:
         },
         "steps": settings.steps,
         "images": len(stages.images.ids),
-        "tiles": len(counts) if settings.tile_side else None,
+        "tiles": len(counts) if stages.split is not stages.images else None,
         "flip_pairs": stages.split.classes.flip_pairs if settings.flip else [],
         "epochs": settings.steps * settings.batch_size / len(counts),
         "queries_per_class": queries.tolist(),

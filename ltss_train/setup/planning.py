@@ -8,10 +8,11 @@ import torch
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.datasets.opening import DatasetLike, as_dataset
+from ltss_data.masks.nifti import is_volume
 from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError
 from ltss_data.support.progress import log
-from ltss_train.data.tiles import TileSplit
+from ltss_train.data.tiles import samples_of
 from ltss_train.methods import method_named, parse_method_names, short_name
 from ltss_train.methods.base import Stages, no_effect
 from ltss_train.methods.combining import build_stages
@@ -21,7 +22,7 @@ from ltss_train.models.weights import empty_model
 from ltss_train.prediction.label_files import pictures_in
 from ltss_train.settings import Teaching
 from ltss_train.setup.config import Given, Layer, read_config, users_layer
-from ltss_train.setup.data_defaults import flip_default, tell_of_flips, tile_default, with_mirror_pairs
+from ltss_train.setup.data_defaults import channels_for, flip_default, tell_of_flips, tile_default, with_mirror_pairs
 from ltss_train.setup.resolving import resolve_settings
 from ltss_train.setup.warm_start import Inheritance, inheritance
 
@@ -37,11 +38,13 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
     _require_first_stage(users, inherited)
     fixed = inherited.fixed | _teaching_paths(users, data)
     layers = [flip_default(data), inherited.defaults, from_file, from_flags, fixed]
+    layers.append(channels_for(data, Given.of(layers).values.get("bands", ())))
 
-    given = Given.of(layers)
+    given, whole = Given.of(layers), data
+    data = samples_of(whole, 0)
     resolved = resolve_settings(given, data.counts)
     if side := tile_default(data, resolved, "tile_side" in given.values):
-        data = TileSplit.of(data, side)
+        data = samples_of(whole, side)
         resolved = resolve_settings(Given.of([*layers, {"tile_side": side}]), data.counts)
     tell_of_flips(data, resolved, "flip" in users.values)
     stages = build_stages(data, resolved)
@@ -58,7 +61,9 @@ def plan(dataset: DatasetLike, split: str | None = None, config: str | Path | No
 def _teaching_paths(users: Given, data: Split) -> Layer:
     paths = {key: Path(str(users.values[key])) for key in ("unlabelled", "teacher") if users.values.get(key)}
     if "unlabelled" in paths:
-        pictures_in(paths["unlabelled"], skip_namesakes=True)
+        files = pictures_in(paths["unlabelled"], skip_namesakes=True)
+        if data.has_volumes or any(is_volume(file.path) for file in files.values()):
+            raise InputError("--unlabelled takes photos and scenes, and no volumes. `ltss mine` finds those to label.")
     if "teacher" in paths:
         teacher = Run.open(paths["teacher"])
         if not teacher.is_finished:

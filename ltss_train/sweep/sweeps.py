@@ -14,7 +14,7 @@ from ltss_data.datasets.identity import identify
 from ltss_data.datasets.opening import DatasetLike
 from ltss_data.datasets.workspace import Workspace, WorkspaceLike
 from ltss_data.labels.sides import find_sides
-from ltss_data.masks.pictures import value_range
+from ltss_data.masks.ranges import value_range
 from ltss_data.runs.leaks import (
     Seen,
     changed_images,

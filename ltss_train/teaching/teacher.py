@@ -14,7 +14,7 @@ from ltss_data.datasets.identity import Identity
 from ltss_data.labels.classes import IGNORE
 from ltss_data.labels.sides import find_sides
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, require_rgb
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError, plural
 from ltss_data.support.files import atomic
@@ -71,10 +71,10 @@ class Teacher:
         with suppress(OSError, EOFError, ValueError, KeyError, BadZipFile, ZlibError), np.load(path) as stored:
             return stored["labels"], stored["confidence"]
         try:
-            picture = require_rgb(PictureFile(photo.path).read(scaling=self.predictor.scaling))
+            picture = self.predictor.read(PictureFile(photo.path))
         except UnreadableError as error:
             raise InputError(f"{photo.path}: {error}. Run the command again.") from error
-        labels, probability = self.predictor.with_confidence(picture)
+        labels, probability = self.predictor.labels_and_confidence_of(picture)
         confidence = (probability * (LEVELS - 1)).astype(np.uint8)
         with atomic(path) as temporary:
             np.savez_compressed(temporary, labels=labels, confidence=confidence)

@@ -10,8 +10,10 @@ from numba import njit
 
 from ltss_data.formats.coco.documents import NULL
 from ltss_data.formats.coco.shapes import Polygons, Rle, Size, are_fractions, box_of, lie_outside, rasterise, shape_of
+from ltss_data.masks.figures import frame_around
 from ltss_data.masks.mask import Kind, Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.read import MaskFile, read_mask
+from ltss_data.masks.regions import Patch
 from ltss_data.support import sources
 
 VOID = 65535
@@ -84,6 +86,16 @@ class PaintedMask(MaskFile):
 
 def _scaled(polygons: Polygons, size: Size) -> Polygons:
     return [(np.reshape(polygon, (-1, 2)) * size[::-1]).ravel().tolist() for polygon in polygons]
+
+
+def polygon_patch(points: np.ndarray, size: Size) -> Patch:
+    """(N, 2) x and y → the pixels that COCO's rasteriser gives them."""
+    top, left, frame = frame_around(points, size)
+    counts = str(rasterise([(points - (left, top)).ravel().tolist()], frame).counts)
+    runs = _expand(np.frombuffer(counts.encode(), np.uint8))
+    inside = np.zeros(frame[::-1], bool)
+    _paint(inside.reshape(-1), runs, True)
+    return Patch(top, left, inside.T)
 
 
 def checked_runs(rle: Rle, size: Size) -> np.ndarray:

@@ -102,4 +102,5 @@ def rasterise(polygons: Polygons, size: Size) -> Rle:
             and reach + np.abs(np.diff(np.reshape(polygon, (-1, 2)), axis=0)).sum() > MAX_OUTLINE
         ):
             raise UnreadableError(f"a polygon reaches {reach:g}, far outside the image")
-    return Rle(size, coco.merge(coco.frPyObjects(polygons, *size))["counts"].decode())
+    parts = coco.frPyObjects(polygons, *size)
+    return Rle(size, (coco.merge(parts) if len(parts) > 1 else parts[0])["counts"].decode())

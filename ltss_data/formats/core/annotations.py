@@ -101,7 +101,10 @@ def refuse_further_annotations(
 
 
 def several_exports_error(root: Path, other: Path) -> InputError:
-    return InputError(f"{root}: ltss does not read several exports in one folder, and {other} is of another. Name one.")
+    return InputError(
+        f"{root} holds several exports, as {other} shows. They merge if each has a folder to itself, with its own "
+        "classes and images. Otherwise name one."
+    )
 
 
 def _names_any(path: Path, pictures: Names) -> bool:

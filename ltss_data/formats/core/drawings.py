@@ -19,6 +19,7 @@ from ltss_data.formats.core.mask_search import find_masks
 from ltss_data.formats.core.target import Target
 from ltss_data.labels.class_lines import LABELME_VOID
 from ltss_data.labels.classes import ClassTable, is_background, name_key
+from ltss_data.masks.figures import Size
 from ltss_data.masks.mask import Mask, UnreadableError, grey_mask, require_size
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
@@ -27,11 +28,8 @@ from ltss_data.support import sources
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 
-PAINTING_VERSION = 1  # a change to how shapes are painted must outdate the cached counts
+PAINTING_VERSION = 2  # a change to how shapes are painted must outdate the cached counts
 VOID = 65535
-MAX_COORDINATE = 1e6
-
-Size = tuple[int, int]  # height and width
 
 
 class Shape(NamedTuple):
@@ -55,12 +53,14 @@ class Drawings(NamedTuple):
     images: list[Drawing]
     declared: Iterable[str] = ()  # the classes in their order, where the tool lists them
     also_read: Iterable[str] = ()
+    reading: int = 0  # which of its ways the format reads the files in
 
 
 class DrawnFormat(Format):
     strongest = Evidence.CONTENT
     kinds: tuple[AnnotationKind, ...]
     smaller_on_top = False  # or else later shapes lie on earlier ones
+    reads_several = True  # exports in one folder, by itself
     paints_boxes = True  # of classes that also have outlines
 
     @abstractmethod
@@ -94,7 +94,7 @@ class DrawnFormat(Format):
         return Evidence.CONTENT
 
     def _layout(self, target: Target, root: Path, paths: list[Path]) -> Layout:
-        images, declared, also_read = self.drawings(target, root, paths)
+        images, declared, also_read, reading = self.drawings(target, root, paths)
         tally = Counter((shape.label, shape.kind) for image in images for shape in image.shapes)
         names, values = _classes(list(declared), tally)
         if all(kind == "mark" for _, kind in tally):
@@ -117,7 +117,7 @@ class DrawnFormat(Format):
         by_split = defaultdict(list)
         for image in images:
             by_split[image.split].append(image)
-        painter = Painter(self.patch, fills, self.smaller_on_top) if outlined else None
+        painter = Painter(self.patch, fills, self.smaller_on_top, reading) if outlined else None
         return Layout(
             self.name,
             {split: partial(_listing, own, values, painter) for split, own in by_split.items()},
@@ -165,6 +165,7 @@ class Painter(NamedTuple):
     patch: Callable[[Any, Size], Patch]
     fills: dict  # the value for each label and kind that has an area
     smaller_on_top: bool
+    reading: int
 
     def paint(self, shapes: list[Shape], size: Size) -> np.ndarray:
         """A box that stands for a missing outline lies beneath all else."""
@@ -187,7 +188,7 @@ class DrawnMask(MaskFile):
         file, _, _, shapes, picture, size = self.drawing
         fills = [self.painter.fills[shape[:2]] for shape in shapes]
         sized_by = size or (picture.stamp() if picture else 0)
-        return hash((PAINTING_VERSION, sources.stamp(file) if shapes else 0, sized_by, *fills))
+        return hash((PAINTING_VERSION, self.painter.reading, sources.stamp(file) if shapes else 0, sized_by, *fills))
 
     def read(self) -> Mask:
         _, _, _, shapes, picture, size = self.drawing
@@ -224,23 +225,3 @@ def _listing(images: list[Drawing], values: dict[str, int], painter: Painter | N
 def _below_shared_folder(paths: list[list[str]]) -> tuple[list[str], list[str]]:
     depth = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*(path[:-1] for path in paths)))))
     return ["/".join([*path[depth:-1], ""]) for path in paths], [path[-1] for path in paths]
-
-
-def frame_around(points: np.ndarray, size: Size) -> tuple[np.ndarray, Size]:
-    """(N, 2) x and y → the left and top, and the size, of a window of the image that holds them."""
-    if not (np.abs(points) < MAX_COORDINATE).all():
-        raise UnreadableError("a shape has a coordinate that is no number, or lies far outside the image")
-    low = np.clip(np.floor(points.min(0)), 0, size[::-1]).astype(int)
-    width, height = (np.clip(np.ceil(points.max(0)) + 1, 0, size[::-1]).astype(int) - low).tolist()
-    return low, (max(1, height), max(1, width))
-
-
-def filled(figure: Literal["polygon", "rectangle", "ellipse"], points: np.ndarray, size: Size) -> Patch:
-    """With the pixels that its edge runs through, as Pillow and OpenCV draw."""
-    from PIL import Image, ImageDraw
-
-    corner, (height, width) = frame_around(points, size)
-    left, top = corner.tolist()
-    image = Image.new("L", (left + width, height))  # Pillow rounds otherwise if a figure is moved sideways
-    getattr(ImageDraw.Draw(image), figure)((points - (0, top)).ravel().tolist(), fill=1, outline=1)
-    return Patch(top, left, np.asarray(image)[:, left:].astype(bool))

@@ -25,9 +25,14 @@ _FRAME = re.compile(  # a numbered file in a numbered folder that is named for n
 )
 _FEW_CLASSES = 8
 _FIX = (
-    "ltss does not read one mask a class or object. Merge each image's masks into one PNG of class ids. "
-    'If each file is a whole mask, state the masks in an ltss.toml, as in: masks = "masks/**/*.png".'
+    "ltss reads one mask a class or object if each is binary, and named like CLASS/NAME.png, NAME_CLASS.png or "
+    "NAME_mask_1.png; --format binary-masks insists. If each file is a whole mask, state the masks in an ltss.toml, "
+    'as in: masks = "masks/**/*.png".'
 )
+
+
+class LayersError(InputError):
+    """The files are not one mask for each image."""
 
 
 def refuse_layers(root: Path, masks: Files, pictures: Files) -> None:
@@ -37,8 +42,8 @@ def refuse_layers(root: Path, masks: Files, pictures: Files) -> None:
     _refuse_class_subfolders(root, masks, pictures)
 
 
-def layers_error(root: Path, first: str, second: str) -> InputError:
-    return InputError(f"{root}: {first} and {second} look like masks of one image. {_FIX}")
+def layers_error(root: Path, first: str, second: str) -> LayersError:
+    return LayersError(f"{root}: {first} and {second} look like masks of one image. {_FIX}")
 
 
 def _refuse_several_kinds(root: Path, masks: Files) -> None:
@@ -63,7 +68,7 @@ def _refuse_class_subfolders(root: Path, masks: Files, pictures: Files) -> None:
     if is_named and set(pictures.folders) == {""} and not set(pictures.stems).isdisjoint(masks.stems):
         samples = spread(list(path_in.values()), 4)
         if all(are_binary_layers([path]) for path in samples):
-            raise InputError(
+            raise LayersError(
                 f"{root}: the folders {some(path_in)} look like classes, as their masks are binary. {_FIX}"
             )
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ltss_data.labels.classes import IGNORE, ClassTable, parse_number
+from ltss_data.masks.nifti import is_volume
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, some
@@ -153,7 +154,9 @@ def folder_split(name: str, other_words: Collection[str] = ()) -> str | None:
 
 
 def stem_of(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(PICTURE_EXTENSIONS) else name
+    if name.lower().endswith(PICTURE_EXTENSIONS):
+        return name.rpartition(".")[0]
+    return name[: name.lower().rindex(".nii")] if is_volume(name) else name
 
 
 def image_ids(folders: Iterable[str], stems: list[str], paths: list[str]) -> list[str]:

@@ -18,6 +18,7 @@ from ltss_data.formats.core.layout import (
     Listing,
     folder_split,
     stem_of,
+    words,
 )
 from ltss_data.formats.core.looks import look_of, spread
 from ltss_data.formats.core.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, having, lacking, shared_suffix
@@ -25,6 +26,7 @@ from ltss_data.formats.core.places import MASK_WORDS, is_illustration, place_of
 from ltss_data.masks.read import MaskFile
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError, some
+from ltss_data.support.progress import log
 from ltss_data.support.tree import Tree, folders_along
 
 _MASK_WORD = re.compile(rf"(?<![a-z])({'|'.join(MASK_WORDS)})(?![a-z])", re.IGNORECASE)
@@ -47,6 +49,8 @@ def paired_layout(
         masks, suffix = _masks(root, names)
         mask_stems = set(masks.stems)
         pictures = _pictures(root, picture_names, split if has_splits else None, mask_stems, suffix)
+        if pictures.stems and mask_stems.isdisjoint(pictures.stems):
+            pictures = _by_scene(root, masks, pictures)
         refuse_layers(root, masks, pictures)
         splits[split] = partial(_listing, masks, pictures, reader)
         paired.update(_paired(masks, pictures, mask_stems))
@@ -120,7 +124,7 @@ def _refuse_masks_in_no_split(root: Path, outside: Names, splits: list[Names]) -
             f"{root}: {inside} is named like a split, but the masks in {some(strays)} are in none. Move them into "
             f'one, or write an ltss.toml: masks = "{family}**/*.png" reads all as one split, and '
             f'masks = {{ {place_of(inside).split} = "{inside}" }} only the splits that it names. '
-            "If each folder is a class: ltss does not read one mask a class, so merge each image's masks into one."
+            "If each folder is a class, pass --format binary-masks."
         )
 
 
@@ -163,6 +167,21 @@ def _pictures(root: Path, candidates: Names, split: str | None, mask_stems: set[
             stems = [stem if stem in mask_stems else stem[: -len(suffix)] for stem in stems]
         files.add(f"{root}/{folder}", place_of(folder).rest, candidates[folder], stems)
     return files
+
+
+def _by_scene(root: Path, masks: Files, pictures: Files) -> Files:
+    """Scenes are often named SCENE_PRODUCT, as in Spain_73_LabelHand and Spain_73_S2Hand."""
+    scenes, _, endings = zip(*(stem.rpartition("_") for stem in masks.stems))
+    if len(set(endings)) > 1 or not MASK_WORDS.intersection(words(endings[0])):
+        return pictures
+    mask_of = dict(zip(scenes, masks.stems))
+    fitting = [row for row, stem in enumerate(pictures.stems) if stem.rpartition("_")[0] in mask_of]
+    if len(products := {pictures.stems[row].rpartition("_")[2] for row in fitting}) != 1:
+        if products:
+            log.info(f"{root} has pictures of {some(sorted(products))}. To train, pass --photos with one's folder.")
+        return pictures
+    stems = [mask_of[pictures.stems[row].rpartition("_")[0]] for row in fitting]
+    return Files([""] * len(fitting), stems, [pictures.paths[row] for row in fitting])
 
 
 def _refuse_further_masks(root: Path, mask_names: Names, unmasked: Names, paired: set[str]) -> None:

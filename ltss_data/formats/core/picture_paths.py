@@ -32,6 +32,8 @@ def photos_for(folder: str, split: str, stated: dict[str, str]) -> dict[str, Pic
     for path in picture_paths(Path(folder), ()):
         for ending in _endings(stem_of(path)):
             with_ending[ending].append(path)
+    if with_ending.keys().isdisjoint(path.rpartition("/")[2] for path in stated.values()):
+        stated = _renamed_by_scene(stated, with_ending)
     for image_id, path in stated.items():
         if ending := next((ending for ending in _endings(path) if ending in with_ending), ""):
             fitting = with_ending[ending]
@@ -40,6 +42,15 @@ def photos_for(folder: str, split: str, stated: dict[str, str]) -> dict[str, Pic
                 raise InputError(f"{folder}: {image_id} could be {best} or {rivals[0]}. Name a folder with only one.")
             claims[best].append((len(ending), image_id))
     return {image_id: PictureFile(f"{folder}/{path}") for image_id, path in _awarded(claims).items()}
+
+
+def _renamed_by_scene(stated: dict[str, str], endings: Collection[str]) -> dict[str, str]:
+    """Each mask SCENE_LABEL as its picture SCENE_PRODUCT, if the pictures are all of one product."""
+    products = {ending.rpartition("_")[2] for ending in endings if "/" not in ending}
+    kinds = {path.rpartition("_")[2] for path in stated.values()}
+    if len(products) != 1 or len(kinds) != 1 or MASK_WORDS.isdisjoint(words(min(kinds))):
+        return stated
+    return {image_id: f"{path.rpartition('_')[0]}_{min(products)}" for image_id, path in stated.items()}
 
 
 def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: list[str]) -> dict[str, str]:

@@ -65,7 +65,7 @@ class Target:
         while 0 < len(folders) < 4:
             names = [entry.name for entry in islice(sources.entries(folders[-1]), 100)]
             visible = [name for name in names if not name.startswith((".", "__MACOSX"))]
-            inner = [name for name in visible if sources.is_folder(folders[-1] / name)]
+            inner = [name for name in visible if sources.is_plain_folder(folders[-1] / name)]
             inner = [name for name in inner if name in _WRAPPED_BESIDE_OTHERS] or inner
             if len(inner) != 1:
                 break

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ltss_data.labels.classes import ClassTable, is_background
+from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.regions import Patch, regions_of
+from ltss_data.support.errors import InputError
 
 PICTURE_FOLDER = "images"
 
@@ -21,6 +23,12 @@ class Writer(ABC):
     @abstractmethod
     def add(self, name: str, labels: np.ndarray, confidence: np.ndarray | None = None) -> None:
         """`name` is the picture's path below PICTURE_FOLDER. `confidence` (H, W) is in 0…1."""
+
+    def add_for(self, file: PictureFile, name: str, labels: np.ndarray, confidence: np.ndarray | None) -> None:
+        """For a format that keeps more of the picture's file than its name."""
+        if labels.ndim == 3:
+            raise InputError(f"{file.path} is a volume, whose labels can only be written with --format masks.")
+        self.add(name, labels, confidence)
 
     def finish(self) -> None:  # noqa: B027
         """Writes what all the images share."""

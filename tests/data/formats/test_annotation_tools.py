@@ -9,23 +9,12 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from helpers import SHARED, invoke, ltss, needs_shared, photo, refusal, save, write
+from helpers import SHARED, drawn, invoke, ltss, needs_shared, photo, refused, save, write
 from ltss_data import ReadOptions, open_dataset
 from ltss_data.formats.writers import WRITERS
 from ltss_data.labels.classes import ClassTable
 
 BLANK = np.zeros((6, 8))
-
-
-def drawn(path="data", image="a", split=None, **options):
-    """Each pixel as the first letter of its class, with '.' for background and '?' for void."""
-    data = open_dataset(path, ReadOptions(**options)).split(split)
-    letters = np.array([".", *(name[0] for name in data.classes.names[1:]), "?"])
-    return ["".join(row) for row in letters[data.label_map(image)]]
-
-
-def refused(*arguments):
-    return " ".join(refusal("gini", *arguments or ["data"]).split())
 
 
 def cvat(shapes, labels=("cat", "dog"), more=""):
@@ -210,16 +199,17 @@ def test_two_kinds_of_labels_need_a_choice():
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["yolo", "labelme", "cvat"])
+@pytest.mark.parametrize("name", ["yolo", "labelme", "cvat", "supervisely"])
 def test_real_exports(name):
     expected = json.loads((SHARED / "exports/expected.json").read_text())[name]
     counts = open_dataset(SHARED / "exports" / name).split().counts
     pixels = np.bincount(counts.classes, counts.pixels)
     rows = [counts.names.index(label) for label in expected]
     images, areas = zip(*expected.values())
-    # The expected areas have smaller shapes on top, where CVAT goes by its layers.
-    assert counts.weights()[rows].tolist() == list(images) and pixels[rows] == pytest.approx(areas, rel=0.002)
-    assert pixels[1:].sum() == pytest.approx(sum(areas), abs=2)
+    # The expected areas are Pillow's, with smaller shapes on top. CVAT goes by its layers, and Ultralytics uses OpenCV.
+    within = {"cvat": 0.002, "yolo": 0.009}.get(name, 0)
+    assert counts.weights()[rows].tolist() == list(images) and pixels[rows] == pytest.approx(areas, rel=within)
+    assert name == "yolo" or pixels[1:].sum() == pytest.approx(sum(areas), abs=2)
 
 
 NAMES = ["background", "no", 'a <b> & "c": d', "été, 1", "12"]

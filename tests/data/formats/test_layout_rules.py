@@ -2,12 +2,13 @@
 
 import json
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from helpers import SHARED, invoke, ltss, needs_shared, photo, refusal, save, stripes, write
+from helpers import SHARED, invoke, ltss, needs_shared, photo, refused, save, stripes, write
 from layouts import LAYOUTS, SHAPES, THINGS, coco_file
 from ltss_data import open_dataset
 from ltss_data.formats.core.layout import folder_split
@@ -43,10 +44,6 @@ def notice():
     return " ".join(result.stderr.split()).partition("Left out of")[2]
 
 
-def refused(*arguments):
-    return " ".join(refusal("gini", *arguments or ["data"]).split())
-
-
 @pytest.mark.parametrize(
     ("file", "text", "name"),
     [
@@ -54,12 +51,6 @@ def refused(*arguments):
         ("labels/a.txt", "3 0.5 0.5 0.2 1\r\n", "Ultralytics"),
         ("x/a.json", LABELME, "no shape"),
         ("annotations.xml", "<?xml version='1.0'?>\n<annotations>", "not valid XML"),
-        ("ann/a.jpg.json", '{"size": {}, "objects": []}', "Supervisely"),
-        ("project.json", '[{"annotations": [{"result": [{"from_name": "tag"}]}]}]', "Label Studio"),
-        ("labelsTr/a.nii.gz", "", "NIfTI"),
-        ("train.csv", "ImageId,ClassId,EncodedPixels\n", "run-length CSV"),
-        ("train.csv", "id,segmentation\na,1 3 10 5 20 2\n", "run-length CSV"),
-        ("data/train-00000-of-00001.parquet", "", "Hugging Face Parquet"),
         ("Annotations/a.xml", "<annotation><object/></annotation>", "VOC XML"),
         ("masks/a.npy", "", "this file type"),
         ("x/a.json", '{"regions": []}', "seems to annotate"),
@@ -77,6 +68,10 @@ def test_an_archive_is_refused_only_if_there_is_nothing_else():
     assert "archives" in refused()
     masks("masks/a.png")
     assert "all.zip" in notice()
+    masks("SegmentationClass/a.png")
+    shutil.rmtree("data/masks")
+    Path(shutil.make_archive("all", "zip", "data")).replace("data/all.zip")
+    assert "all.zip" in notice()
 
 
 @needs_shared
@@ -85,9 +80,6 @@ def test_an_archive_is_refused_only_if_there_is_nothing_else():
     [
         ("yolo/train", "Ultralytics"),
         ("yolo/train/images", "photo"),
-        ("supervisely", "Supervisely"),
-        ("supervisely/ds1", "Supervisely"),
-        ("nifti", "NIfTI"),
         ("facade/images", "photo"),
         ("", "several folders"),
     ],
@@ -147,26 +139,6 @@ def test_a_folder_called_train_among_others_is_no_split():
     assert ids() == {"train": ["c"]} and "masks/bus/, masks/car/" in notice()
 
 
-@pytest.mark.parametrize("with_photos", [True, False])
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        "masks/{c}/{n}.png",
-        "masks/{n}_{c}.png",
-        "masks/train/{c}/{n}.png",
-        "masks/{n}/{c}.png",
-        "masks/{n}-{c}_mask.png",
-    ],
-)
-def test_one_mask_a_class(pattern, with_photos):
-    masks(*(pattern.format(n=n, c=c) for n in ("img1", "img2") for c in ("bus", "car")), values=(0, 1, 0))
-    if with_photos:
-        photos("images/img1.jpg", "images/img2.jpg")
-    assert "one mask a class" in refused()
-    write("data/ltss.toml", 'masks = "masks/**/*.png"')
-    assert ltss("gini", "data")["images"] == 4
-
-
 @pytest.mark.parametrize(
     ("mask_paths", "photo_paths"),
     [
@@ -188,11 +160,6 @@ def test_further_masks_of_an_image(mask_paths, photo_paths):
     assert "masks of one image" in refused()
 
 
-def test_the_classes_of_one_image():
-    masks("masks/a_bus.png", "masks/a_car.png", values=(0, 1))
-    assert "masks of one image" in refused()
-
-
 def test_equal_masks_in_a_folder_beside_train_are_not_its_source():
     masks("masks/bus/a.png", "masks/train/a.png")
     assert "masks/bus/" in refused()
@@ -204,12 +171,6 @@ def test_two_exports_in_vocs_layout(first):
         masks(f"{export}SegmentationClass/{stem}.png")
         write(f"data/{export}ImageSets/Segmentation/val.txt", stem)
     assert "several exports" in refused()
-
-
-def test_binary_masks_sorted_by_class():
-    masks("masks/bus/a.png", "masks/car/b.png", values=(0, 1, 0))
-    photos("images/a.jpg", "images/b.jpg")
-    assert "look like classes" in refused()
 
 
 def test_slices_of_a_volume_are_not_layers():

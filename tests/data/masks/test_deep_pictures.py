@@ -6,9 +6,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from helpers import SHARED, needs_shared
 from ltss_data.masks import tiff
-from ltss_data.masks.pictures import PictureFile, as_picture, require_rgb, value_range
+from ltss_data.masks.pictures import PictureFile, as_picture, require_channels
+from ltss_data.masks.ranges import value_range
 from ltss_data.support.errors import InputError
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
@@ -78,7 +78,7 @@ def test_pictures_in_memory():
         assert np.array_equal(as_picture(Image.fromarray(DEEP[..., 0].astype(dtype)), RANGE), LEVELS[..., [0, 0, 0]])
     assert np.asarray(as_picture(np.array([[-5, 300, 1498]], np.int16), "type"))[0, :, 0].tolist() == [0, 1, 6]
     with pytest.raises(InputError, match="20 bands"):
-        require_rgb(as_picture(np.moveaxis(DEEP, -1, 0), "own"))
+        require_channels(as_picture(np.moveaxis(DEEP, -1, 0), "own"), 3)
 
 
 def test_a_deep_png_is_turned_by_its_exif_tag(tmp_path):
@@ -95,11 +95,4 @@ def test_a_deep_png_is_turned_by_its_exif_tag(tmp_path):
 def test_bands_that_are_no_picture_are_refused(tmp_path, dtype, planar, cause):
     file = saved(tmp_path / "a.tif", np.ones((5, 8, 8), dtype), photometric="minisblack", planarconfig=planar)
     with pytest.raises(InputError, match=cause):
-        require_rgb(file.read())
-
-
-@needs_shared
-@pytest.mark.parametrize(("sensor", "bands"), [("S1", 2), ("S2", 13)])
-def test_satellite_bands_are_refused_by_name(sensor, bands):
-    with pytest.raises(InputError, match=f"{bands} bands"):
-        require_rgb(PictureFile(str(SHARED / f"exports/geotiff/{sensor}/Spain_7370579_{sensor}Hand.tif")).read())
+        require_channels(file.read(), 3)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
 
-from ltss_data.formats.core.drawings import filled
+from ltss_data.masks.figures import filled
 from ltss_data.masks.regions import SPECK, Patch, from_runs, outlines_of, regions_of, runs_of
 
 SHAPES = array_shapes(min_dims=2, max_dims=2, max_side=14)

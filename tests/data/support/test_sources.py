@@ -1,4 +1,4 @@
-"""No container is shipped, so a zip under another suffix stands for them."""
+"""Zip archives, which every format reads in place."""
 
 import shutil
 import zipfile
@@ -8,31 +8,17 @@ import pytest
 from PIL import Image
 
 from helpers import TINY_FLAGS, ltss, photo, refusal, save, stripes, write
-from ltss_data import Container, open_dataset
+from ltss_data import open_dataset
 from ltss_data.datasets import identity
-from ltss_data.support import sources
+from ltss_data.support import sources, zip_file
 from toy_data import coco, grids
-
-
-class Bundle(Container):
-    suffix = ".bundle"
-
-    def __init__(self, file):
-        super().__init__(file)
-        self.archive = zipfile.ZipFile(file)
-
-    def members(self):
-        return [name for name in self.archive.namelist() if not name.endswith("/")]
-
-    def open_member(self, member):
-        return self.archive.open(member)
 
 
 def packed(folder):
     """In the folder's place."""
-    Path(shutil.make_archive("packed", "zip", folder)).replace("data.bundle")
+    Path(shutil.make_archive("packed", "zip", folder)).replace("data.zip")
     shutil.rmtree(folder)
-    return "data.bundle"
+    return "data.zip"
 
 
 def folders(root="data", masks="masks", count=2):
@@ -64,7 +50,7 @@ def test_a_container_reads_like_its_folder(make):
     summary, split = ltss("gini", "data"), open_dataset("data").split()
     picture, labels = split.sample(split.ids[0])
     assert ltss("gini", packed("data")) == summary
-    in_container = open_dataset("data.bundle").split()
+    in_container = open_dataset("data.zip").split()
     assert in_container.classes == split.classes
     same_picture, same_labels = in_container.sample(split.ids[0])
     assert (same_picture == picture).all() and (same_labels == labels).all()
@@ -74,17 +60,19 @@ def test_a_toy_format_trains_from_a_container():
     assert ltss("check", packed(grids()))["errors"] == 0
     ltss("train", *TINY_FLAGS, "--model", "semantic-fpn", "--steps", 2)
     assert len(ltss("eval")["iou"]) == 3
-    ltss("export", "data.bundle", "--format", "detectron2", "--out", "out")
-    assert Path("out/images/val/val0.jpg").read_bytes() == sources.read("data.bundle/images/val/val0.jpg")
+    ltss("export", "data.zip", "--format", "detectron2", "--out", "out")
+    assert Path("out/images/val/val0.jpg").read_bytes() == sources.read("data.zip/images/val/val0.jpg")
 
 
 def test_the_scan_is_cached_until_the_container_changes():
     folders(count=300)  # enough for forked workers
     packed("data")
-    assert [ltss("scan", "data.bundle", "--workers", 2)["decoded"] for _ in range(2)] == [300, 0]
+    assert [ltss("scan", "data.zip", "--workers", 2)["decoded"] for _ in range(2)] == [300, 0]
+    folders(count=301)
+    assert ltss("scan", packed("data"))["decoded"] == 1
     folders()
     write("data/masks/1.png", "damaged")
-    assert "data.bundle/masks/1.png: not an image" in refusal("scan", packed("data"))
+    assert "data.zip/masks/1.png: not an image" in refusal("scan", packed("data"))
 
 
 def test_copies_in_a_container_are_confirmed_by_their_pictures(scenes, monkeypatch):
@@ -101,8 +89,38 @@ def test_copies_in_a_container_are_confirmed_by_their_pictures(scenes, monkeypat
 def test_a_missing_member_is_an_os_error():
     folders()
     packed("data")
-    assert sources.is_folder("data.bundle/masks") and not sources.is_file("data.bundle/masks")
+    assert sources.is_folder("data.zip/masks") and not sources.is_file("data.zip/masks")
     with pytest.raises(FileNotFoundError):
-        sources.read("data.bundle/masks/absent.png")
+        sources.read("data.zip/masks/absent.png")
     with pytest.raises(FileNotFoundError):
-        sources.entries("data.bundle/absent")
+        sources.entries("data.zip/absent")
+
+
+@pytest.mark.parametrize("name", ["../a.png", "masks/../../a.png", "/a.png", "..\\a.png"])
+def test_members_that_lead_out_are_refused(name):
+    with zipfile.ZipFile("data.zip", "w") as archive:
+        archive.writestr(name, "")
+    assert "leads out" in refusal("gini", "data.zip")
+
+
+@pytest.mark.parametrize("limit", ["MAX_MEMBER_BYTES", "MAX_TOTAL_BYTES"])
+def test_an_archive_that_expands_too_far_is_refused(limit, monkeypatch):
+    folders()
+    monkeypatch.setattr(zip_file, limit, 100)
+    assert "expands to over" in refusal("gini", packed("data"))
+
+
+def test_damage_is_named():
+    folders()
+    data = Path(packed("data")).read_bytes()
+    start = zipfile.ZipFile("data.zip").getinfo("masks/1.png").header_offset + 50
+    Path("data.zip").write_bytes(data[:start] + b"xx" + data[start + 2 :])
+    assert "masks/1.png: it cannot be unpacked" in refusal("gini", "data.zip")
+    Path("data.zip").write_bytes(data[:-30])
+    assert "not a whole zip" in refusal("gini", "data.zip")
+
+
+def test_photos_in_an_archive_are_predicted(trained):
+    photo("photos/day/a.jpg", stripes(0, 0))
+    assert ltss("predict", trained.folder, packed("photos"), "--out", "out")["images"] == 1
+    assert Path("out/a.png").exists()

@@ -1,0 +1,141 @@
+"""Several exports in one folder, each in any format, as one dataset whose classes match by name."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from ltss_data.datasets.batches import BatchMask
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.mask_dataset import MaskDataset
+from ltss_data.formats.core.drawings import VOID, DrawnFormat
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, SPLITS, Layout, Listing, image_ids, split_named
+from ltss_data.formats.core.left_out import name_left_out
+from ltss_data.formats.core.looks import spread
+from ltss_data.formats.core.places import is_illustration, place_of
+from ltss_data.formats.core.target import Target
+from ltss_data.labels.class_files import find_class_file
+from ltss_data.labels.classes import IGNORE, ClassTable, is_background, name_key
+from ltss_data.labels.options import ReadOptions
+from ltss_data.masks.mask import Kind, Mask
+from ltss_data.masks.read import MaskFile
+from ltss_data.support import sources
+from ltss_data.support.errors import InputError, some
+from ltss_data.support.progress import log
+
+MAX_EXPORTS = 100
+
+
+class MergedMask(BatchMask):
+    """It holds the merged ids, and VOID."""
+
+    __slots__ = ()
+
+    def read(self) -> Mask:
+        return self.mask.read().holding(self.legend.lookup, Kind.GREY_16)
+
+
+def separate_exports(target: Target, open_part: Callable[[Path, ReadOptions], Dataset]) -> list[MaskDataset]:
+    """Nothing, unless the folder holds only exports that name their own classes, and that no one format reads whole."""
+    if not target.is_folder or target.format or target.config.masks:
+        return []
+    entries = [(entry.name, entry.is_dir()) for entry in sources.entries(target.path) if entry.name[0] not in "._"]
+    names = sorted(name for name, is_folder in entries if is_folder or name.lower().endswith(".zip"))
+    loose = [name for name, _ in entries if name.lower().endswith(PICTURE_EXTENSIONS) and not is_illustration(name)]
+    if loose or not 2 <= len(names) <= MAX_EXPORTS or any(split_named(n) or place_of(f"{n}/").role for n in names):
+        return []
+    kinds = _kinds(target, names)
+    if len(kinds) < 2 or (len(set(kinds.values())) == 1 and all(kinds.values())):
+        return []
+    options = ReadOptions(
+        palette=target.options.palette, skip_bad=target.options.skip_bad, photos=target.options.photos
+    )
+    try:
+        parts = [open_part(target.path / name, options) for name in kinds]
+    except InputError as error:
+        log.info(f"{target.path} is not read as several exports. {error}")
+        return []
+    masked = [part for part in parts if isinstance(part, MaskDataset) and part.encodings]
+    if len(masked) < len(parts) or any(_share_images(*pair) for pair in combinations(masked, 2)):
+        return []
+    return masked
+
+
+def _kinds(target: Target, names: list[str]) -> dict[str, object]:
+    """For each export: what it shares with those that one format reads along with it, or None."""
+    kinds: dict[str, object] = {}
+    for name in names:
+        if name.lower().endswith(".zip"):
+            if name[: -len(".zip")] not in names:  # or it has been unpacked there
+                kinds[name] = None
+            continue
+        part = Target(target.path / name, ReadOptions(), target.formats)
+        readers = [format for format in part.formats if format.names and part.annotations_of(format)]
+        class_file = find_class_file(part.unwrapped)
+        if readers:
+            kinds[name] = readers[0] if isinstance(readers[0], DrawnFormat) and readers[0].reads_several else None
+        elif class_file:
+            kinds[name] = (
+                sources.read(class_file) if not any("ImageSets/" in folder for folder in part.tree.files) else None
+            )
+        elif part.files(*PICTURE_EXTENSIONS):
+            return {}
+    return kinds
+
+
+def _share_images(first: MaskDataset, second: MaskDataset) -> bool:
+    """Two exports of the same images would count each twice. Equal names are two photos only if their files differ."""
+    ours, theirs = ([part.listing(split) for split in part.split_names] for part in (first, second))
+    for one, other in ((one, other) for one in ours for other in theirs):
+        if shared := sorted(one.masks.keys() & other.masks.keys()):
+            pictures, others = one.pictures(), other.pictures()
+            for name in spread(shared, 8):
+                if name not in pictures or name not in others or pictures[name].data() == others[name].data():
+                    return True
+    return False
+
+
+def merged_layout(target: Target, parts: list[MaskDataset]) -> Layout:
+    tables = [part.split().classes for part in parts]
+    spelt: dict[str, str] = {}
+    for name in sorted((name for table in tables for name in table.names), key=lambda name: not is_background(name)):
+        spelt.setdefault(_key(name), name)
+    if len(spelt) >= VOID:
+        raise InputError(f"{target.path}: its exports have {len(spelt):,} classes; at most {VOID - 1:,} can be read.")
+    values = {key: value for value, key in enumerate(spelt)}
+    described = {spelt[_key(name)]: words for table in tables for name, words in table.descriptions.items()}
+    numbers = {value: value for value in values.values()} | {VOID: IGNORE}
+    log.info(f"Merged by class name: {some(f'{part.path.name} ({part.format})' for part in parts)}.")
+    inside = tuple(f"{part.path}{end}" for part in parts for end in ("/", ""))
+    name_left_out(target.tree, target.also_read, lambda path: path.startswith(inside))
+    splits = [split for split in SPLITS if any(split in part.split_names for part in parts)]
+    return Layout(
+        "merged",
+        {split: partial(_listing, parts, split, values) for split in splits},
+        {"declared": ClassTable(list(spelt.values()), numbers, descriptions=described)},
+        category_values={value: value for value in values.values()},
+    )
+
+
+def _key(name: str) -> str:
+    return "background" if is_background(name) else name_key(name)
+
+
+def _listing(parts: list[MaskDataset], split: str, values: dict[str, int]) -> Listing:
+    folders, own_ids, masks, pictures = [], [], [], []
+    for part in (part for part in parts if split in part.split_names):
+        data = part.split(split)
+        listing, legend = data.require_masks()
+        merged = np.array([*(values[_key(name)] for name in data.classes.names), VOID])
+        reading = replace(legend, train_ids=merged[legend.train_ids])
+        folders += [f"{part.name}/"] * len(data.ids)
+        own_ids += data.ids
+        masks += [MergedMask(listing.masks[key].path, listing.masks[key], reading) for key in data.ids]
+        pictures += [data.pictures.get(key) for key in data.ids]
+    ids = image_ids(folders, own_ids, [mask.path for mask in masks])
+    by_id: dict[str, MaskFile] = dict(sorted(zip(ids, masks), key=lambda pair: pair[0]))
+    found = {image_id: picture for image_id, picture in zip(ids, pictures) if picture}
+    return Listing(by_id, found.copy, stated=dict(zip(ids, own_ids)))

@@ -1,0 +1,59 @@
+"""Volumes as pictures, and pictures whose channels each have a file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ltss_data.masks.mask import UnreadableError
+from ltss_data.masks.nifti import Volume, eight_bit_levels, is_volume
+from ltss_data.masks.pictures import PictureFile, SizeError, levels_of
+from ltss_data.masks.raster import Raster
+from ltss_data.masks.read import read_bytes
+from ltss_data.masks.scaling import Scaling
+from ltss_data.support import sources
+
+
+@dataclass(slots=True)
+class ChannelFiles(PictureFile):
+    paths: list[str]  # the first is `path`
+
+    def data(self) -> bytes:
+        return b"".join(map(read_bytes, self.paths))
+
+    def stamp(self) -> int:
+        return hash(tuple(map(sources.stamp, self.paths)))
+
+    def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
+        planes = [PictureFile(path).read(mask_size)[..., 0] for path in self.paths]
+        if len({plane.shape for plane in planes}) > 1:
+            raise UnreadableError("its channels differ in size")
+        return levels_of(Raster(np.dstack(planes)), scaling)
+
+    def exif_turn(self) -> None:
+        return None
+
+    def raster(self, every_band: bool = False) -> None:
+        """Each file is scaled by its own range."""
+
+
+@dataclass(slots=True)
+class VolumeFiles(ChannelFiles):
+    mask: str | None = None  # whose grid it must share
+
+    def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
+        """(D, H, W, channels)"""
+        volumes = [Volume(read_bytes(path)) for path in self.paths]
+        if not all(volume.lies_like(volumes[0]) for volume in volumes):
+            raise UnreadableError("its channels differ in shape or orientation; resample them to one grid")
+        if mask_size and self.mask and not volumes[0].lies_like(Volume(read_bytes(self.mask))):
+            raise SizeError("its mask has another shape or orientation; resample the mask to its grid")
+        planes = [eight_bit_levels(plane) for volume in volumes for plane in np.moveaxis(volume.slices(), 3, 0)]
+        stacked = np.stack(planes, axis=3)
+        levels = levels_of(Raster(stacked.reshape(-1, *stacked.shape[2:])), scaling)
+        return levels.reshape(*stacked.shape[:3], -1)
+
+
+def channel_files(paths: list[str], mask: str | None = None) -> PictureFile:
+    if is_volume(paths[0]):
+        return VolumeFiles(paths[0], paths, mask)
+    return ChannelFiles(paths[0], paths) if len(paths) > 1 else PictureFile(paths[0])

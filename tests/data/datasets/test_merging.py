@@ -1,0 +1,52 @@
+import json
+import shutil
+
+import numpy as np
+
+from helpers import TINY_FLAGS, drawn, invoke, ltss, photo, save, write
+from ltss_data import open_dataset
+
+
+def masks(folder, stem, names):
+    save(f"data/{folder}/masks/{stem}.png", [[0, 1, 2, 255]] * 2)
+    photo(f"data/{folder}/images/{stem}.jpg", np.zeros((2, 4)))
+    write(f"data/{folder}/classes.txt", names)
+
+
+def labelme(folder, stem):
+    shape = {"label": "Dog", "points": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    write(
+        f"data/{folder}/{stem}.json",
+        json.dumps({"shapes": [shape], "imageHeight": 2, "imageWidth": 4, "imagePath": f"images/{stem}.jpg"}),
+    )
+    photo(f"data/{folder}/images/{stem}.jpg", np.zeros((2, 4)))
+
+
+def test_classes_match_by_name_across_formats_and_archives():
+    masks("january", "a", "cat\nbg\ndog\n")
+    masks("february", "a", "Background\ndog\nowl\n")
+    labelme("march", "b")
+    shutil.make_archive("data/march", "zip", "data/march")
+    shutil.rmtree("data/march")
+    split = open_dataset("data").split()
+    assert split.classes.names == ["Background", "dog", "owl", "cat"] and split.ids == ["b", "february/a", "january/a"]
+    assert [drawn(image=image)[0] for image in split.ids] == ["dd..", ".do?", "c.d?"]
+    assert drawn(image="january/a", ignore="cat")[0] == "?.d?" and ltss("check", "data")["errors"] == 0
+    ltss("split", "data")
+    assert ltss("train", *TINY_FLAGS, "--model", "semantic-fpn", "--steps", 1)["steps"] == 1
+
+
+def test_a_renamed_class_is_seen():
+    masks("one", "a", "bg\ncat\ndog\n")
+    masks("two", "b", "bg\ndog\ncat\n")
+    assert drawn(image="b")[0] == ".dc?"
+    write("data/two/classes.txt", "bg\ndog\ndog2\n")
+    assert open_dataset("data").split().counts.weights().tolist() == [2, 1, 2, 1]
+
+
+def test_two_exports_of_the_same_photos_are_not_counted_twice():
+    masks("as-png", "a", "bg\ndog\ncat\n")
+    labelme("as-json", "a")
+    shutil.copy("data/as-png/images/a.jpg", "data/as-json/images/a.jpg")
+    result = invoke("gini", "data", "--json")
+    assert result.exit_code or json.loads(result.stdout)["images"] == 1
