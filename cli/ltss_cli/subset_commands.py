@@ -187,7 +187,8 @@ def export(
     format: Annotated[
         str,
         Option(
-            help="list, mask2former-lt, mmsegmentation, detectron2, huggingface, csv or json; for a run, transformers."
+            help="list, mask2former-lt, mmsegmentation, detectron2, huggingface, yolo, csv or json; "
+            "for a run, transformers."
         ),
     ] = "list",
     dataset_format: Annotated[

@@ -80,8 +80,8 @@ def _classes(path: Path) -> ClassTable:
         )
     by_value = all(parse_number(key) is not None for key in labels)
     pairs = [(key, str(other)) if by_value else (str(other), key) for key, other in labels.items()]
-    name_of = {value: name for text, name in pairs if (value := parse_number(text)) is not None}
-    if len(name_of) < len(pairs):
+    name_of = {value: name.strip() for text, name in pairs if (value := parse_number(text)) is not None}
+    if len(name_of) < len(pairs) or not all(name_of.values()):
         raise InputError(f"{path}: each of its labels needs a name, and a whole number of its own.")
     kept = [value for value in sorted(name_of) if name_of[value] != "ignore"]
     numbers = dict.fromkeys(name_of, IGNORE) | {value: train_id for train_id, value in enumerate(kept)}

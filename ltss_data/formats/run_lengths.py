@@ -21,6 +21,7 @@ from ltss_data.support.errors import InputError
 from ltss_data.support.progress import log
 from ltss_data.support.table import Schema, Table, find_table
 from ltss_data.support.text import folded, heading, plain_number, read_lines
+from ltss_data.support.totals import is_total
 
 ONLY_CLASS = "object"
 SAMPLES = 30
@@ -37,7 +38,7 @@ _SCHEMA = Schema(
     lambda roles, cells: roles >= {"runs", "image"},
 )
 _NO_RUNS = ("", "-1", "nan", "na", "n/a", "none", "null")
-_MARK = r'(?im)^.{0,200}[,;\t|]\W*(encoded.?pixels|(mask.?)?rle(.?mask)?)\W*($|[,;\t|])|[,;\t|][ "]*([0-9]+ +){3}[0-9]'
+_MARK = r'(?im)(^|[,;\t|])[ "]*(encoded.?pixels|(mask.?)?rle(.?mask)?)\W*($|[,;\t|])|[,;\t|][ "]*([0-9]+ +){3}[0-9]'
 
 
 class RunLengths(DrawnFormat):
@@ -100,11 +101,13 @@ def _images(path: Path, root: Path, photos: str) -> list[Drawing]:
     for row, (line, name, text) in enumerate(zip(table.lines, names.cells, runs.cells)):
         name, _, label = name.rpartition("_") if is_joined else (name, "", labels.cells[row] if labels else ONLY_CLASS)
         name, has_runs = stem_of(plain_number(name).replace("\\", "/")), folded(text) not in _NO_RUNS
+        if not has_runs and is_total(name):
+            continue
         if not name or (has_runs and not label):
             raise table.error(line, "this row lacks its image or its class.")
         shapes[name] += [Shape(plain_number(label), "outline", text.strip("[]"))] if has_runs else []
         if heights and widths:
-            height, width = parse_number(heights.cells[row]), parse_number(widths.cells[row])
+            height, width = (parse_number(plain_number(column.cells[row])) for column in (heights, widths))
             if not (height and width) or sizes.setdefault(name, (height, width)) != (height, width):
                 raise table.error(line, "the height and width must be whole numbers, and the same for all of an image.")
     split = next(filter(None, map(split_named, path.relative_to(root).parts[::-1])), "train")

@@ -104,8 +104,8 @@ class Supervisely(DrawnFormat):
         if figure.bitmap:
             return Patch(*figure.bitmap.origin[::-1], _bitmap(figure.bitmap.data))
         parts = [msgspec.json.decode(figure.points, type=Rings)] if len(figure.points) else figure.parts
-        outline = np.fromiter((number for part in parts for point in part.exterior for number in point), float)
-        outline = outline.reshape(-1, 2)
+        numbers = (number for part in parts for point in part.exterior for number in point)
+        outline = np.fromiter(numbers, float).reshape(-1, 2)
         if kind == "rectangle":
             return filled("rectangle", np.stack([outline.min(0), outline.max(0)]), size)
         if len(parts) == 1:

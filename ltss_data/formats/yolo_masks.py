@@ -87,7 +87,7 @@ def _classes(file: Path, settings: DataYaml) -> ClassTable:
     names = ["background", *names] if len(names) == 1 else names
     numbers = {value: value for value in range(len(names))} | {VOID: IGNORE}
     for stored, meant in settings.label_mapping.items() if isinstance(settings.label_mapping, dict) else ():
-        value, label = parse_number(stored), VOID if meant.strip() in _VOID_WORDS else parse_number(meant)
+        value, label = parse_number(stored), VOID if meant.strip().lower() in _VOID_WORDS else parse_number(meant)
         if value is None or label is None or not (0 <= label < len(names) or label == VOID):
             raise InputError(f"{file}: its label_mapping has '{stored}: {meant}'. Map a value to a class's id, or 255.")
         numbers[value] = IGNORE if label == VOID else label

@@ -27,6 +27,7 @@ from ltss_data.masks.regions import Patch
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
+from ltss_data.support.text import folded
 
 PAINTING_VERSION = 2  # a change to how shapes are painted must outdate the cached counts
 VOID = 65535
@@ -136,8 +137,8 @@ def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, 
     """The names, and each label's value. Labels that were typed are one class in any letter case."""
     typed = [label for (label, kind), _ in tally.most_common() if kind != "mark" and label not in declared]
     tidy = {label: " ".join(label.split()) for label in [*declared, *typed]}
-    spellings = {name_key(label): tidy[label] for label in [*typed[::-1], *declared[::-1]]}
-    name_of = tidy | {label: spellings[name_key(label)] for label in typed}
+    spellings = {name_key(folded(label)): tidy[label] for label in [*typed[::-1], *declared[::-1]]}
+    name_of = tidy | {label: spellings[name_key(folded(label))] for label in typed}
     if merged := [f"'{label}' is '{name}'" for label, name in name_of.items() if tidy[label] != name]:
         log.info(f"Labels that differ only in spelling are one class: {some(merged)}.")
     named = dict.fromkeys([*map(tidy.__getitem__, declared), *sorted(name_of[label] for label in typed)])

@@ -56,3 +56,19 @@ def test_sizes_come_from_the_pictures():
     assert "--photos" in refused()
     photo("photos/a.png", np.zeros((3, 8)))
     assert ltss("gini", "data", "--photos", "photos", "--format", "rle-csv:columns")["images"] == 1
+
+
+def test_a_sheet_as_people_keep_it():
+    rows = [
+        "Masks of June",
+        "",
+        "RLE;Label;Height;Width;ID",
+        "1 2;Crack;2e+00;4.0;a",
+        "5 2;Crack;2;4;a",
+        "7 1;crack.;2;4;a",
+    ]
+    write("data/train.csv", "\n".join([*rows, ";;6;12;Total"]))
+    assert (
+        drawn(format="rle-csv:rows") == ["CC..", "CCC."]
+        and len(open_dataset("data", ReadOptions("rle-csv:rows")).split().ids) == 1
+    )
