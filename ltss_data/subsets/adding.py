@@ -40,33 +40,17 @@ def add_batch(
     """
     dataset, place = as_dataset(dataset), Path(os.path.abspath(Path(batch).expanduser()))
     dataset.require_split("train")
-    earlier = dataset.base.additions.batches if isinstance(dataset.base, Extended) else []
-    if not drop_missing:
-        require_present(earlier)
-    batches = [replace(old) for old in earlier if old.place.exists()]
-    if not (named := next((old for old in batches if old.place.resolve() == place.resolve()), None)):
-        batches.append(named := Batch([str(place)], ReadOptions(), {}, {}))
-    named.options = named.options.overridden_by(options or ReadOptions())
-
+    batches, named = _batches_with(dataset, place, options or ReadOptions(), drop_missing)
     own = _without_batches(dataset)
     if not isinstance(base := own.base, MaskDataset):
         raise InputError(f"{dataset.path} has no masks, so no labelled images can be added to it.")
     origins = own.drawn_from if isinstance(own, Subset) else {name: name for name in own.split_names}
-    lists = {name: list(own.split(name).ids) for name in origins}
-    known = {name: identify(own, own.split(name)) for name in origins}
-    was_in = (
-        {key: name for name, ids in dataset.manifest.lists.items() for key in ids}
-        if isinstance(dataset, Subset)
-        else {}
-    )
     classes = own.split("train").classes
     opened = [_open_batch(entry.place, entry.options, base, classes) for entry in batches]
     identified = list(map(_identities, opened))
     for entry, labelled, identities in zip(batches, opened, identified):
         entry.options, entry.images = portable_options(labelled.options), _still_there(entry, identities)
-        for image_id in filter(was_in.__contains__, entry.images):
-            lists[was_in[image_id]].append(image_id)
-            known[was_in[image_id]].append(identities[entry.images[image_id]])
+    lists, known = _members(dataset, own, list(origins), list(zip(batches, identified)))
 
     row, kept = batches.index(named), set(named.images.values())
     labelled, fresh = opened[row], {key: identity for key, identity in identified[row].items() if key not in kept}
@@ -89,6 +73,33 @@ def add_batch(
     return manifest_of(
         extended, {name: (origins[name], lists[name]) for name in lists}, {"strategy": "add"}, statistics
     )
+
+
+def _batches_with(dataset: Dataset, place: Path, options: ReadOptions, drop_missing: bool) -> tuple[list[Batch], Batch]:
+    """Copies of the dataset's batches with the one at this place, and that one."""
+    earlier = dataset.base.additions.batches if isinstance(dataset.base, Extended) else []
+    if not drop_missing:
+        require_present(earlier)
+    batches = [replace(old) for old in earlier if old.place.exists()]
+    if not (named := next((old for old in batches if old.place.resolve() == place.resolve()), None)):
+        batches.append(named := Batch([str(place)], ReadOptions(), {}, {}))
+    named.options = named.options.overridden_by(options)
+    return batches, named
+
+
+def _members(
+    dataset: Dataset, own: Dataset, splits: list[str], batches: list[tuple[Batch, dict[Key, Identity]]]
+) -> tuple[dict[str, list[str]], dict[str, list[Identity]]]:
+    """Each split's ids and photos so far. An added image stays in the split that it has since been put in."""
+    lists = {name: list(own.split(name).ids) for name in splits}
+    known = {name: identify(own, own.split(name)) for name in splits}
+    listed = dataset.manifest.lists if isinstance(dataset, Subset) else {}
+    was_in = {image_id: name for name, ids in listed.items() for image_id in ids}
+    for batch, identities in batches:
+        for image_id in filter(was_in.__contains__, batch.images):
+            lists[was_in[image_id]].append(image_id)
+            known[was_in[image_id]].append(identities[batch.images[image_id]])
+    return lists, known
 
 
 def _without_batches(dataset: Dataset) -> Dataset:

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,11 @@ import pytest
 from PIL import Image
 
 from helpers import TINY, TINY_FLAGS, invoke, ltss, quick_run, refusal, write
-from ltss_data import open_dataset
+from ltss_data import Run, open_dataset
 from ltss_data.datasets.synthetic import write_scenes
 from ltss_data.formats.writers import WRITERS
 from ltss_train import Predictor, mine, plan
+from ltss_train.engine.step import Learner
 from ltss_train.engine.training import first_model
 
 
@@ -155,3 +157,20 @@ def test_init_keeps_what_the_head_knew_when_classes_are_appended(scenes, model):
     for key in (key for key in old if key.startswith("class_")):
         kept = [row for row in range(len(new[key])) if row != len(names) or len(new[key]) == len(old[key])]
         assert new[key][kept].equal(old[key]), key
+
+
+def test_a_sweep_on_added_batches_stops_and_goes_on(trained, pool, monkeypatch):
+    ltss("mine", trained.folder, pool, "--count", 2, "--out", "out")
+    manifest, step = ltss("add", "out")["manifest"], Learner.step
+    write("grid.toml", 'preset = "tiny"\nmodel = "semantic-fpn"\nsteps = 3\nmethods = ["rfs"]')
+
+    def interrupted(self, index, *arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return step(self, index, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "step", interrupted)
+        assert invoke("sweep", "grid.toml", manifest).exit_code
+    assert [run["state"] for run in ltss("sweep", "grid.toml", manifest, "--dry-run")["runs"]] == ["unfinished"]
+    run = Run.open(ltss("sweep", "grid.toml", manifest)["runs"][0]["run"])
+    assert run.is_finished and len(run.counts) == 62
