@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.formats.core.drawings import VOID, DrawnFormat
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, SPLITS, Layout, Listing, image_ids, split_named
 from ltss_data.formats.core.left_out import name_left_out
-from ltss_data.formats.core.looks import spread
 from ltss_data.formats.core.places import is_illustration, place_of
 from ltss_data.formats.core.target import Target
 from ltss_data.labels.class_files import find_class_file
@@ -48,20 +47,35 @@ def separate_exports(target: Target, open_part: Callable[[Path, ReadOptions], Da
     if loose or not 2 <= len(names) <= MAX_EXPORTS or any(split_named(n) or place_of(f"{n}/").role for n in names):
         return []
     kinds = _kinds(target, names)
-    if len(kinds) < 2 or (len(set(kinds.values())) == 1 and all(kinds.values())):
+    unpacked = {name: kind for name, kind in kinds.items() if not name.lower().endswith(".zip")}
+    is_one_dataset = len(unpacked) == 1 or (len(set(unpacked.values())) == 1 and all(unpacked.values()))
+    if len(kinds) < 2 or is_one_dataset:  # an archive beside that is as likely its backup
         return []
     options = ReadOptions(
         palette=target.options.palette, skip_bad=target.options.skip_bad, photos=target.options.photos
     )
     try:
-        parts = [open_part(target.path / name, options) for name in kinds]
+        parts = [_with_own_classes(open_part(target.path / name, options)) for name in kinds]
     except InputError as error:
         log.info(f"{target.path} is not read as several exports. {error}")
         return []
-    masked = [part for part in parts if isinstance(part, MaskDataset) and part.encodings]
-    if len(masked) < len(parts) or any(_share_images(*pair) for pair in combinations(masked, 2)):
-        return []
-    return masked
+    for first, second in combinations(parts, 2):
+        shared = _shared_images(first, second)
+        if len(shared) == max(_image_count(first), _image_count(second)):  # two exports of one dataset
+            return []
+        if shared:
+            raise InputError(f"{first.path} and {second.path} both have {some(shared)}. Keep each image in one.")
+    return parts
+
+
+def _image_count(part: MaskDataset) -> int:
+    return sum(len(part.listing(split).masks) for split in part.split_names)
+
+
+def _with_own_classes(part: Dataset) -> MaskDataset:
+    if not isinstance(part, MaskDataset) or not part.encodings:
+        raise InputError(f"{part.path} lacks masks, or names for its classes.")
+    return part
 
 
 def _kinds(target: Target, names: list[str]) -> dict[str, object]:
@@ -82,20 +96,23 @@ def _kinds(target: Target, names: list[str]) -> dict[str, object]:
                 sources.read(class_file) if not any("ImageSets/" in folder for folder in part.tree.files) else None
             )
         elif part.files(*PICTURE_EXTENSIONS):
+            if kinds:
+                log.info(f"{target.path} is not read as several exports, as {name} names no classes.")
             return {}
     return kinds
 
 
-def _share_images(first: MaskDataset, second: MaskDataset) -> bool:
-    """Two exports of the same images would count each twice. Equal names are two photos only if their files differ."""
+def _shared_images(first: MaskDataset, second: MaskDataset) -> list[str]:
+    """Equal names are two photos only if their files differ."""
     ours, theirs = ([part.listing(split) for split in part.split_names] for part in (first, second))
-    for one, other in ((one, other) for one in ours for other in theirs):
-        if shared := sorted(one.masks.keys() & other.masks.keys()):
+    shared = []
+    for one, other in product(ours, theirs):
+        if namesakes := sorted(one.masks.keys() & other.masks.keys()):
             pictures, others = one.pictures(), other.pictures()
-            for name in spread(shared, 8):
+            for name in namesakes:
                 if name not in pictures or name not in others or pictures[name].data() == others[name].data():
-                    return True
-    return False
+                    shared.append(name)
+    return shared
 
 
 def merged_layout(target: Target, parts: list[MaskDataset]) -> Layout:

@@ -29,11 +29,13 @@ from ltss_data.support.progress import log
 ONLY_CLASS = "object"
 MAX_CLASSES = 1000  # more would be the names of objects
 SAME_REGION = 0.6  # the IoU above which two masks outline one thing
-_SERIES = re.compile(r"(?!class|label|cat)[a-z]+[_ -]?[0-9]+", re.IGNORECASE)  # as in rater2
+_SERIES = re.compile(
+    r"(?!class|label|cat)[a-z]+[_ -]?[0-9]+|[0-9]{4}-[0-9-]+", re.IGNORECASE
+)  # as in rater2, or a date
 _SEPARATOR = re.compile(r"[_.\- ]")
 _WORD = rf"({'|'.join(sorted(MASK_WORDS - {'label'}))}|obj|object|inst|instance)"
 _ENDING = re.compile(rf"(^|[_.\- ]){_WORD}([_.\- ]?\(?[0-9]+\)?)?$", re.IGNORECASE)  # as in _mask and _mask_1
-_COUNTER = re.compile(r"(?<=[a-z])(?<!class)(?<!label)[_.\- ]\(?[0-9]+\)?$", re.IGNORECASE)  # as in car_2
+_COUNTER = re.compile(r"(?<=[a-z])(?<!class)(?<!label)[_.\- ]\(?([0-9]+)\)?$|^([0-9]+)[_\-](?=[a-z])", re.IGNORECASE)
 
 
 class Layer(NamedTuple):
@@ -42,6 +44,7 @@ class Layer(NamedTuple):
     image: str
     label: str
     path: str
+    number: int | None = None  # of the object, as in car_2
 
 
 @dataclass(slots=True)
@@ -106,10 +109,17 @@ def layered(target: Target, found: Names) -> Layout | None:
     parsed = [
         _layer(str(root), folder, name, pictures, has_splits) for folder, names in masks.items() for name in names
     ]
-    if not all(parsed):
+    layers = [layer for layer in parsed if layer]
+    is_named = target.format == BinaryMasks.names[0]
+    if len(layers) < len(paths) and (is_named or 2 * len(layers) > len(paths)):
+        raise InputError(
+            f"{paths[parsed.index(None)]}: its name shows no picture and class. Add the picture, name it like "
+            "NAME_CLASS.png, or remove it."
+        )
+    if len(layers) < len(paths) or not (is_named or _are_counted(layers)):
         return None
-    layers = _with_objects_unnamed([layer for layer in parsed if layer])
-    if BinaryMasks.names[0] != target.format and _are_versions(layers):
+    layers = _with_objects_unnamed(layers)
+    if not is_named and _are_versions(layers):
         return None
     spelt = {name_key(label): label for label in sorted({layer.label for layer in layers}, reverse=True)}
     names = ["background", *sorted(label for label in spelt.values() if not is_background(label))]
@@ -152,6 +162,7 @@ def _cuts(stem: str) -> list[tuple[str, str]]:
 
 def _layer(root: str, folder: str, name: str, pictures: dict, has_splits: bool) -> Layer | None:
     place, stem = place_of(folder), _ENDING.sub("", stem_of(name))
+    path = f"{root}/{folder}{name}"
     split = place.split if has_splits and place.split else "train"
     folders = place.rest.split("/")[:-1] if has_splits or not place.split else [folder.split("/")[-2]]
     readings = [(stem, ""), *_cuts(stem), *((above, stem) for above in folders[::-1])]  # each an image and a class
@@ -165,10 +176,14 @@ def _layer(root: str, folder: str, name: str, pictures: dict, has_splits: bool) 
             # Pictures that are sorted into folders with their masks, as in benign/ and malignant/, take those classes.
             further = [above for above in folders if above != image and f"/{above}/" not in f"/{own}"]
             sorting = [above for above in folders if above != image and not re.search("[0-9]", above)]
-            label = next(filter(None, [*further[-1:], _COUNTER.sub("", label), *sorting[-1:]]), ONLY_CLASS)
-            is_number = not re.search(r"[^\W\d_]", label) and label not in further and image not in folders
-            return None if is_number else Layer(split, own, image, label, f"{root}/{folder}{name}")
-    return None if pictures else _without_picture(split, folders, stem, f"{root}/{folder}{name}")
+            counter, name = _COUNTER.search(label), _COUNTER.sub("", label)
+            if label and not re.search(r"[^\W\d_]", label) and image not in folders:
+                return Layer(split, own, image, further[-1], path) if further else None
+            number = int(counter[1] or counter[2]) if counter else None
+            return Layer(
+                split, own, image, next(filter(None, [name, *further[-1:], *sorting[-1:]]), ONLY_CLASS), path, number
+            )
+    return None if pictures else _without_picture(split, folders, stem, path)
 
 
 def _without_picture(split: str, folders: list[str], stem: str, path: str) -> Layer | None:
@@ -180,6 +195,17 @@ def _without_picture(split: str, folders: list[str], stem: str, path: str) -> La
     if re.search("[0-9]", label) or not re.search("[0-9]", image):
         return None
     return Layer(split, "".join(f"{above}/" for above in folders[:-1]), image, label or ONLY_CLASS, path)
+
+
+def _are_counted(layers: list[Layer]) -> bool:
+    """Whether the numbers in the names count objects. In gleason_3 and in NAME/2.png, they may be classes."""
+    by_image, by_class = defaultdict(set), defaultdict(set)
+    for layer in layers:
+        if layer.number is not None:
+            by_image[layer[:3]].add(layer.number)
+            by_class[layer[:4]].add(layer.number)
+    count_up = (all(max(own) <= len(own) for own in groups.values()) for groups in (by_image, by_class))
+    return any(count_up) and not any(layer.label.isdecimal() and f"/{layer.image}/" in layer.path for layer in layers)
 
 
 def _are_versions(layers: list[Layer]) -> bool:
@@ -201,7 +227,7 @@ def _are_versions(layers: list[Layer]) -> bool:
 def _with_objects_unnamed(layers: list[Layer]) -> list[Layer]:
     """In a folder for each image, numbers and digests tell objects apart, and not classes."""
     uses = Counter(layer.label for layer in layers)
-    is_named = {label: label.isalpha() or (uses[label] > 1 and not label.isdecimal()) for label in uses}
+    is_named = {label: not re.search("[0-9]", label) or (uses[label] > 1 and not label.isdecimal()) for label in uses}
     in_own_folder = (f"/{layer.image}/" in layer.path for layer in layers)
     return [
         layer._replace(label=ONLY_CLASS) if own and not is_named[layer.label] else layer

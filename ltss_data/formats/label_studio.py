@@ -1,7 +1,9 @@
 """Label Studio's JSON: a list of tasks, with polygons, brushes, ellipses and rectangles in percent of the sides."""
 
 import base64
+import os
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -15,14 +17,16 @@ from ltss_data.formats.core.annotations import AnnotationKind
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
 from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, stem_of
 from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
+from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
 from ltss_data.masks.figures import Size, ellipse, turned
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.regions import Patch
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, plural, some
-from ltss_data.support.files import read_json
+from ltss_data.support.files import read_json, read_text
 from ltss_data.support.progress import log
 
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
@@ -79,8 +83,10 @@ class LabelStudio(DrawnFormat):
     kinds = (AnnotationKind("Label Studio tasks", (".json",), _MARK, format="label-studio"),)
 
     def drawings(self, target: Target, root: Path, paths: list[Path]) -> Drawings:
-        listed = picture_paths(root, ())
-        return Drawings([image for path in paths for image in _images(target, root, path, listed)])
+        listed, by_folder = picture_paths(root, ()), defaultdict(list)
+        for path in paths:
+            by_folder[path.parent, split_named(path.name)].append(path)
+        return Drawings([image for own in by_folder.values() for image in _images(target, root, own, listed)])
 
     @staticmethod
     def patch(data: Value, size: Size) -> Patch:
@@ -103,19 +109,26 @@ class LabelStudio(DrawnFormat):
         return polygon_patch(anchor + turned(offsets, data.rotation), size)
 
 
-def _images(target: Target, root: Path, path: Path, listed: list[str]) -> list[Drawing]:
-    tasks = read_json(path, list[Task] | Task)  # type: ignore[arg-type]
-    tasks = tasks if isinstance(tasks, list) else [tasks]
-    stated = {str(row): _picture_path(path, task) for row, task in enumerate(tasks)}
+def _tasks(path: Path) -> list[Task]:
+    if b'"result"' not in sources.read(path):
+        raise InputError(f"{path} looks like Label Studio's JSON-MIN. Export the project as JSON.")
+    is_list = read_text(path).lstrip().startswith("[")
+    return read_json(path, list[Task]) if is_list else [read_json(path, Task)]
+
+
+def _images(target: Target, root: Path, paths: list[Path], listed: list[str]) -> list[Drawing]:
+    """Of files that share a folder and a split."""
+    tasks, path = [(file, task) for file in paths for task in _tasks(file)], paths[0]
+    stated = {str(row): _picture_path(*pair) for row, pair in enumerate(tasks)}
     plain = {row: _UPLOAD_PREFIX.sub("", place) for row, place in stated.items()}
     found = match_pictures(root, path, plain, listed) | match_pictures(root, path, stated, listed)
     names = [place.rpartition("/")[2] for place in plain.values()]
     names = names if len(set(names)) == len(names) else list(stated.values())
     relative = path.relative_to(root)
     folder = relative.as_posix().removesuffix(path.name)
-    split = next(filter(None, map(split_named, relative.parts[::-1])), "train")
+    own_split = next(filter(None, map(split_named, relative.parts[::-1])), None)
     images, unlabelled, several = [], [], 0
-    for row, task, name in zip(stated, tasks, names):
+    for row, (file, task), name in zip(stated, tasks, names):
         done = [annotation for annotation in task.annotations + task.completions if not annotation.was_cancelled]
         chosen = max(done[::-1], key=lambda each: (each.ground_truth, each.updated_at or ""), default=None)
         results = chosen.result if chosen else []
@@ -125,7 +138,8 @@ def _images(target: Target, root: Path, path: Path, listed: list[str]) -> list[D
             unlabelled.append(name)
             continue
         several += len(done) > 1
-        images.append(Drawing(str(path), folder + stem_of(name), split, _shapes(path, name, results), picture, size))
+        split = own_split or place_of(os.path.dirname(found.get(row, stated[row])) + "/").split or "train"
+        images.append(Drawing(str(file), folder + stem_of(name), split, _shapes(file, name, results), picture, size))
     if unlabelled:
         log.info(f"Left out of {path}, as they have no annotation, or no shape and no picture: {some(unlabelled)}.")
     if several:

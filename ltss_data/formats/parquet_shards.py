@@ -2,9 +2,11 @@
 
 import errno
 import io
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,9 +19,11 @@ from ltss_data.formats.core.target import Target
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.read import MaskFile
 from ltss_data.support.errors import InputError, some
+from ltss_data.support.progress import log
 from ltss_data.support.sources import Container
 
 MAX_GROUP_BYTES = 2**32  # of a row group, which is read whole
+_NUMBERED = re.compile(r"-([0-9]+)-of-([0-9]+)")
 _KIND = AnnotationKind("Hugging Face Parquet files", (".parquet",), format="parquet")
 
 
@@ -93,11 +97,17 @@ class ParquetShards(Format):
 
     def _layout(self, target: Target, paths: list[Path]) -> Layout:
         root, by_split = target.path if target.is_folder else target.path.parent, defaultdict(list)
+        if not paths[0].is_file():
+            raise InputError(f"{paths[0]}: Parquet files in an archive are not read. Unpack it.")
+        named = {path: next(filter(None, map(split_named, path.relative_to(root).parts[::-1])), None) for path in paths}
+        paths = [path for path in paths if named[path] or not any(named.values())]  # and not holdout-00000-of-00001
         for path in paths:
-            by_split[next(filter(None, map(split_named, path.relative_to(root).parts[::-1])), "train")].append(path)
+            by_split[named[path] or "train"].append(path)
         for split, own in by_split.items():
             if len(folders := {path.parent for path in own}) > 1:
                 raise InputError(f"{root}: several folders hold shards of {split}: {some(sorted(folders))}. Name one.")
+            if target.is_folder:
+                _require_one_series(own)
         listings = {split: cache(partial(_listing, own)) for split, own in by_split.items()}
         if "test" in listings and not listings["test"]().masks:  # its masks are withheld
             paths = [path for path in paths if path not in by_split["test"]]
@@ -112,7 +122,16 @@ def _has_cells(path: Path) -> bool:
     try:
         return bool(Shard(str(path)).columns)
     except InputError:
-        return "-of-" in path.name  # reading it gives the cause
+        return bool(_NUMBERED.search(path.name))  # reading it gives the cause
+
+
+def _require_one_series(paths: list[Path]) -> None:
+    numbered = [(int(found[1]), int(found[2])) for path in paths if (found := _NUMBERED.search(path.name))]
+    totals = {total for _, total in numbered}
+    if len(totals) > 1 or len(set(numbered)) < len(numbered):
+        raise InputError(f"{paths[0].parent}: {some(path.name for path in paths)} are of several uploads. Keep one's.")
+    if totals and len(numbered) < max(totals):
+        log.warning(f"{paths[0].parent} has only {len(numbered):,} of the {max(totals):,} shards like {paths[0].name}.")
 
 
 def _columns(shard: Shard) -> tuple[str, str | None]:
@@ -130,7 +149,7 @@ def _columns(shard: Shard) -> tuple[str, str | None]:
 
 
 def _listing(paths: list[Path]) -> Listing:
-    """An id is the stem that the row states, or else its shard and number."""
+    """Rows are read in the order of their ids, so the stems that they state serve alone only if they ascend."""
     stems, numbered, masks, pictures = [], [], [], []
     for path in paths:
         shard = Shard(str(path))
@@ -142,6 +161,7 @@ def _listing(paths: list[Path]) -> Listing:
                 numbered.append(f"{path.stem}-{row:06}")
                 masks.append(MaskFile(f"{path}/{mask_column}/{row}.png"))
                 pictures.append(PictureFile(f"{path}/{picture_column}/{row}.png") if picture_column else None)
-    ids = stems if all(stems) and len(set(stems)) == len(stems) else numbered
+    is_in_order = all(stems) and all(first < second for first, second in pairwise(stems))
+    ids = stems if is_in_order else [f"{number}-{stem}".removesuffix("-") for number, stem in zip(numbered, stems)]
     found = {image_id: picture for image_id, picture in zip(ids, pictures) if picture}
     return Listing(dict(sorted(zip(ids, masks), key=lambda pair: pair[0])), found.copy)

@@ -26,6 +26,9 @@ _KINDS = (
         fix="Put them in imagesTr/ and labelsTr/, beside a dataset.json with their labels.",
         per_image=True,
     ),
+    AnnotationKind(
+        "run lengths without a header", (".csv",), r'\A.*,"?([0-9]+ [0-9]+ ){2}', "Add the header 'image,class,rle'."
+    ),
     AnnotationKind("Arrow files", (".arrow",), fix="Save the dataset with `to_parquet`."),
     _ARCHIVES,
 )

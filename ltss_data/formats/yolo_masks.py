@@ -34,8 +34,8 @@ class YoloMasks(Format):
     strongest = Evidence.LAYOUT
 
     def recognise(self, target: Target) -> Claim | None:
-        found = find_annotations(target.tree, [DATA_YAML])
-        files = [target.path / folder / name for _, folder, names in found for name in names]
+        listed = find_annotations(target.tree, [DATA_YAML])
+        files = [target.path / folder / name for _, folder, names in listed for name in names]
         if not target.is_folder and DATA_YAML.fits(target.path):
             files = [target.path]
         is_named = self in target.named or not target.is_folder
@@ -45,9 +45,8 @@ class YoloMasks(Format):
             if b"masks_dir" in sources.read(file) or (is_named and sources.is_folder(file.parent / _USUAL_FOLDER))
         ]
         files = [file for file in files if is_named or read_settings(file).masks_dir]
-        return Claim(Evidence.LAYOUT, partial(self._layout, target, files)) if files else None
-
-    def _layout(self, target: Target, files: list[Path]) -> Layout:
+        if not files:
+            return None
         file = only_one(files)
         settings, read, splits = read_settings(file), [str(file)], {}
         for split, found in split_files(file, settings, read):
@@ -56,12 +55,21 @@ class YoloMasks(Format):
             if paired := {picture: mask for picture, mask in masks.items() if mask}:
                 splits[split] = partial(_listing, paired, pictures)
                 read += paired
-            elif split == "train":
-                raise InputError(f"{file}: no train image has a mask under {settings.masks_dir or _USUAL_FOLDER}/.")
-            else:
+            elif split != "train":
                 log.warning(f"{file}: no image of {split} has a mask, so that split is left out.")
-        layout = Layout(self.name, dict(splits), {"declared": _classes(file, settings)}, reads=set(read).__contains__)
-        return target.audited(layout, target.tree if target.is_folder else None)
+            elif is_named or not sources.is_folder(file.parent / settings.masks_dir):
+                error = InputError(f"{file}: no train image has a mask under {settings.masks_dir or _USUAL_FOLDER}/.")
+                return Claim.refusing(Evidence.LAYOUT, error)
+            else:  # another program's settings, for masks that are named otherwise
+                return None
+
+        def layout() -> Layout:
+            whole = Layout(
+                self.name, dict(splits), {"declared": _classes(file, settings)}, reads=set(read).__contains__
+            )
+            return target.audited(whole, target.tree if target.is_folder else None)
+
+        return Claim(Evidence.LAYOUT, layout)
 
 
 def _mask_of(picture: str, folder: str) -> str | None:
@@ -85,7 +93,7 @@ def _classes(file: Path, settings: DataYaml) -> ClassTable:
     """A value that the mapping does not list is its own id. With one name, 0 is the background."""
     names = class_names(file, settings)
     names = ["background", *names] if len(names) == 1 else names
-    numbers = {value: value for value in range(len(names))} | {VOID: IGNORE}
+    numbers = {value: value for value in range(len(names))}  # 255 is void, as in any mask
     for stored, meant in settings.label_mapping.items() if isinstance(settings.label_mapping, dict) else ():
         value, label = parse_number(stored), VOID if meant.strip().lower() in _VOID_WORDS else parse_number(meant)
         if value is None or label is None or not (0 <= label < len(names) or label == VOID):

@@ -24,21 +24,33 @@ class ChannelFiles(PictureFile):
         return hash(tuple(map(sources.stamp, self.paths)))
 
     def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
-        planes = [PictureFile(path).read(mask_size)[..., 0] for path in self.paths]
-        if len({plane.shape for plane in planes}) > 1:
-            raise UnreadableError("its channels differ in size")
-        return levels_of(Raster(np.dstack(planes)), scaling)
+        picture = levels_of(self._stacked(), scaling)
+        if mask_size and mask_size != picture.shape[:2]:
+            raise SizeError("it has another size than its mask")
+        return picture
 
     def exif_turn(self) -> None:
         return None
 
-    def raster(self, every_band: bool = False) -> None:
-        """Each file is scaled by its own range."""
+    def raster(self, every_band: bool = False) -> Raster | None:
+        return self._stacked()
+
+    def _stacked(self) -> Raster:
+        files = list(map(PictureFile, self.paths))
+        planes = [raster.colours if (raster := file.raster()) else file.read() for file in files]
+        if len({plane.shape[:2] for plane in planes}) > 1 or any(
+            (plane != plane[..., :1]).any() for plane in planes if plane.shape[2] > 1
+        ):
+            raise UnreadableError("each of its channels must be a grey picture, of one size")
+        return Raster(np.dstack([plane[..., 0] for plane in planes]))
 
 
 @dataclass(slots=True)
 class VolumeFiles(ChannelFiles):
     mask: str | None = None  # whose grid it must share
+
+    def raster(self, every_band: bool = False) -> None:
+        """No range is taken from volumes."""
 
     def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
         """(D, H, W, channels)"""

@@ -127,7 +127,7 @@ def read_json[T](path: Path, schema: type[T]) -> T:
     try:
         return msgspec.json.decode(read_text(path), type=schema)
     except msgspec.DecodeError as error:
-        raise InputError(f"{path}: not a valid {getattr(schema, '__name__', 'JSON')} file: {error}.") from error
+        raise InputError(f"{path}: not a valid {schema.__name__} file: {error}.") from error
 
 
 class Stored(msgspec.Struct):

@@ -5,7 +5,7 @@ import io
 import mmap
 import zipfile
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Any
 
 from ltss_data.support.errors import InputError
 from ltss_data.support.sources import Container
@@ -22,7 +22,10 @@ class ZipFile(Container):
         super().__init__(file)
         try:
             with open(file, "rb") as opened:
-                self.archive = zipfile.ZipFile(mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ))  # type: ignore[call-overload]
+                mapped: Any = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+            self.archive = zipfile.ZipFile(mapped, metadata_encoding="utf-8")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{file}: the names in it are not UTF-8. Unpack it.") from error
         except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
             raise InputError(f"{file}: not a whole zip archive ({error}). Fetch it again.") from error
         self.infos: dict[str, zipfile.ZipInfo] = {}

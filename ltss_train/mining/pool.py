@@ -41,7 +41,7 @@ class Pool(NamedTuple):
     @classmethod
     def open(cls, photos: str | Path, run: Run, data: Dataset) -> "Pool":
         folder = Path(os.path.abspath(photos))
-        files = pictures_in(folder, skip_namesakes=True, scaling=run.record.scaling)
+        files = pictures_in(folder, skip_namesakes=True, files_each=run.record.settings.get("channel_files", 0))
         if not isinstance(data.base, MaskDataset):
             raise InputError(f"{data.path} has no pictures to tell copies by. Pass --dataset with the run's images.")
         data.base.workspace.require_outside(folder)

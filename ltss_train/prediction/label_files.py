@@ -16,7 +16,6 @@ from ltss_data.masks.channels import ChannelFiles, channel_files
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image
 from ltss_data.masks.read import read_bytes
-from ltss_data.masks.scaling import Bands, Scaling
 from ltss_data.runs.leaks import SEEN_FILE, seen_images, trained_on
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError, bullets, plural, some
@@ -67,7 +66,7 @@ def predict_files(
 ) -> int:
     """By default it writes OUT/NAME.png with train ids, and OUT/overlays/NAME.jpg. Returns how many."""
     images, out = Path(images), Path(out)
-    files, failed, identities = pictures_in(images, scaling=predictor.scaling), [], []
+    files, failed, identities = pictures_in(images, files_each=predictor.settings.channel_files), [], []
     run_folders = predictor.run.data_folders() if predictor.run else []
     require_outside(out, [dataset_around(images) or images, *run_folders])
     require_new(out)
@@ -97,8 +96,8 @@ def predict_files(
     return len(files)
 
 
-def pictures_in(images: Path, skip_namesakes: bool = False, scaling: Scaling = "own") -> dict[str, PictureFile]:
-    """`scaling` says how many bands a picture has, which may lie in as many files."""
+def pictures_in(images: Path, skip_namesakes: bool = False, files_each: int = 0) -> dict[str, PictureFile]:
+    """`files_each` is a run's `channel_files`."""
     if not images.exists():
         raise InputError(f"{images}: no such file or folder. Check the path.")
     is_folder = sources.is_folder(images)
@@ -116,15 +115,16 @@ def pictures_in(images: Path, skip_namesakes: bool = False, scaling: Scaling = "
     if not files.paths:
         raise InputError(f"{images}: no images found.")
     pictures = files.as_pictures({}, lambda path: channel_files([path]))
-    return _with_channels_joined(pictures, scaling.total if isinstance(scaling, Bands) else 0)
+    return _with_channels_joined(pictures, files_each) if files_each else pictures
 
 
-def _with_channels_joined(pictures: dict[str, PictureFile], bands: int) -> dict[str, PictureFile]:
-    """nnU-Net's CASE_0000, CASE_0001, … A run on one or three bands does not know which it was."""
+def _with_channels_joined(pictures: dict[str, PictureFile], count: int) -> dict[str, PictureFile]:
     cases = defaultdict(list)
     for name in sorted(pictures):
         cases[name.rpartition("_")[0]].append(name)
-    for count in [bands] if bands else [1, 3] if nifti.is_volume(pictures[min(pictures)].path) else []:
-        if all(names == [f"{case}_{number:04}" for number in range(count)] for case, names in cases.items()):
-            return {case: channel_files([pictures[name].path for name in names]) for case, names in cases.items()}
-    return pictures
+    for case, names in cases.items():
+        if names != [f"{case}_{number:04}" for number in range(count)]:
+            if count == 1:  # whole pictures under other names
+                return pictures
+            raise InputError(f"{pictures[names[0]].path}: the run takes each case as CASE_0000 to CASE_{count - 1:04}.")
+    return {case: channel_files([pictures[name].path for name in names]) for case, names in cases.items()}

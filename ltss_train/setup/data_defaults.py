@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from ltss_data.datasets.dataset import Split
-from ltss_data.formats.core.layout import JPEG_EXTENSIONS
+from ltss_data.formats.core.layout import JPEG_EXTENSIONS, stem_of
 from ltss_data.labels.sides import find_sides
+from ltss_data.masks.channels import ChannelFiles
 from ltss_data.masks.ranges import band_count
 from ltss_data.support.config_files import convert
 from ltss_data.support.errors import InputError, plural, some
@@ -28,7 +29,9 @@ def channels_for(split: Split, bands: object) -> dict[str, Any]:
     if first and chosen and max(chosen) > (total := band_count(first, every_band=True)):
         raise InputError(f"--bands counts from 1, and {first.path} has {plural(total, 'band')}.")
     count = len(chosen) or (band_count(first) if first and not first.path.lower().endswith(JPEG_EXTENSIONS) else 3)
-    return {"bands": chosen, "channels": 3 if count == 1 else count}
+    files = first.paths if isinstance(first, ChannelFiles) else [first.path] if first else []
+    is_numbered = bool(files) and stem_of(files[0]).endswith(f"{split.ids[0].rpartition('/')[2]}_0000")
+    return {"bands": chosen, "channels": 3 if count == 1 else count, "channel_files": len(files) * is_numbered}
 
 
 def with_mirror_pairs(split: Split) -> Split:

@@ -8,6 +8,7 @@ import torch
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.datasets.opening import DatasetLike, as_dataset
+from ltss_data.masks.channels import ChannelFiles
 from ltss_data.masks.nifti import is_volume
 from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError
@@ -62,8 +63,10 @@ def _teaching_paths(users: Given, data: Split) -> Layer:
     paths = {key: Path(str(users.values[key])) for key in ("unlabelled", "teacher") if users.values.get(key)}
     if "unlabelled" in paths:
         files = pictures_in(paths["unlabelled"], skip_namesakes=True)
-        if data.has_volumes or any(is_volume(file.path) for file in files.values()):
-            raise InputError("--unlabelled takes photos and scenes, and no volumes. `ltss mine` finds those to label.")
+        if isinstance(data.pictures.get(data.ids[0]), ChannelFiles) or any(
+            is_volume(file.path) for file in files.values()
+        ):
+            raise InputError("--unlabelled takes no volumes, and no pictures whose channels lie in several files.")
     if "teacher" in paths:
         teacher = Run.open(paths["teacher"])
         if not teacher.is_finished:
@@ -122,6 +125,7 @@ def _note_idle_settings(settings: ModelSpec, given: Given) -> None:
 
     if not settings.unlabelled:
         reasons |= dict.fromkeys(Teaching.keys(), "there is no --unlabelled")
+        del reasons["unlabelled"]
 
     for name in sorted(given.tables.keys() - set(map(short_name, settings.methods))):
         log.warning(f"The settings of {name} have no effect, as it is not among the methods.")

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -115,6 +116,7 @@ class DrawnFormat(Format):
         if target.is_folder:
             read = {image.file for image in images} | {image.picture.path for image in images if image.picture}
             name_left_out(target.tree, read | target.also_read | set(also_read), lambda path: False)
+        _refuse_repeats(images)
         by_split = defaultdict(list)
         for image in images:
             by_split[image.split].append(image)
@@ -145,6 +147,21 @@ def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, 
     names = ["background", *(name for name in named if not is_background(name) and name != LABELME_VOID)]
     value_of = {name: value for value, name in enumerate(names)} | {LABELME_VOID: VOID}
     return names, {label: value_of.get(name, 0) for label, name in name_of.items()}
+
+
+def _refuse_repeats(images: list[Drawing]) -> None:
+    """Exports side by side often overlap, as when the second holds all of the first."""
+    namesakes = defaultdict(list)
+    for image in images:
+        if image.picture:
+            namesakes[image.split, image.name.rpartition("/")[2]].append(image)
+    for alike in (alike for alike in namesakes.values() if len({image.file for image in alike}) > 1):
+        first_with: dict[int, Drawing] = {}
+        for image in alike:
+            with suppress(UnreadableError):
+                assert image.picture
+                if (first := first_with.setdefault(hash(image.picture.data()), image)).file != image.file:
+                    raise InputError(f"{first.file} and {image.file} both annotate {image.name}. Keep one of them.")
 
 
 def _tell_of_unpainted(root: Path, tally: Counter, boxes: list) -> None:

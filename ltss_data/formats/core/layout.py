@@ -110,7 +110,7 @@ class Layout:
         caseless = {name.casefold(): train_id for train_id, name in last_to_first}
         if missing := [name for name in categories if name.casefold() not in caseless]:
             raise InputError(
-                f"{origin} lacks the JSON's categories {some(missing)}. Add them; --ignore leaves a class out."
+                f"{origin} lacks the annotations' categories {some(missing)}. Add them; --ignore leaves a class out."
             )
         train_ids = [exact.get(name, caseless[name.casefold()]) for name in categories]
         return ClassTable(table.names, dict(enumerate(train_ids)), {}, table.flip_pairs, table.descriptions)

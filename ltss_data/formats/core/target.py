@@ -33,6 +33,9 @@ class Target:
         self.path = given.parent if is_toml else given  # a folder, or a file that holds the whole dataset
         self.is_folder = sources.is_folder(self.path)
         self.toml = given if is_toml else given / FILE_NAME
+        if self.is_folder and given.is_file() and not is_toml:  # an archive, which often wraps its folder
+            wrapped = (folder / FILE_NAME for folder in self.unwrapped)
+            self.toml = next(filter(sources.is_file, wrapped), self.toml)
         self.config = read_config(self.toml) if sources.is_file(self.toml) else Config()
         self.formats = formats
         self.format = options.format_name or self.config.format  # as the user named it

@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 
-from helpers import TINY_FLAGS, drawn, invoke, ltss, photo, save, write
+from helpers import TINY_FLAGS, drawn, invoke, ltss, photo, refused, save, write
 from ltss_data import open_dataset
 
 
@@ -50,3 +50,13 @@ def test_two_exports_of_the_same_photos_are_not_counted_twice():
     shutil.copy("data/as-png/images/a.jpg", "data/as-json/images/a.jpg")
     result = invoke("gini", "data", "--json")
     assert result.exit_code or json.loads(result.stdout)["images"] == 1
+    labelme("as-json", "b")
+    assert "both have a" in refused()
+
+
+def test_an_archive_beside_one_dataset_is_left_out():
+    masks("old", "a", "bg\ncat\ndog\n")
+    shutil.make_archive("data/backup", "zip", "data/old")
+    shutil.rmtree("data/old")
+    masks("new", "b", "bg\ncat\ndog\n")
+    assert open_dataset("data").split().ids == ["b"]

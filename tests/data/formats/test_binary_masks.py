@@ -43,6 +43,10 @@ def test_the_smaller_class_lies_on_top(pattern, with_photos):
         (["benign/a_mask.png", "benign/a_mask_1.png", "x/z_mask.png"], ["benign/a.jpg", "x/z.jpg"], "bbbb"),
         (["masks/bus_a.png", "masks/car_a.png"], ["images/a.jpg"], "bbcc"),
         (["masks/a_bus_1.png", "masks/a_car_2.png"], ["images/a.jpg"], "bbcc"),
+        (["masks/0/a_bus.png", "masks/0/a_car.png"], ["images/a.jpg"], "bbcc"),
+        (["masks/a_0_bus.png", "masks/a_1_car.png"], ["images/a.jpg"], "bbcc"),
+        (["masks/a/big bus.png", "masks/a/cable_car.png"], ["images/a.jpg"], "bbcc"),
+        (["masks/bus/a_1.png", "masks/car/a_1.png"], ["images/a.jpg"], "bbcc"),
         (["a_bus.png", "a_car.png"], ["a.jpg"], "bbcc"),
         (["a/masks/f3.png", "a/masks/c9.png"], ["a/images/a.png"], "oooo"),
         (["masks/bus/a.png", "masks/car/z.png"], ["images/a.jpg", "images/z.jpg"], "bbb."),
@@ -69,9 +73,18 @@ def test_raters_and_drafts_are_no_classes(folders, second):
     assert "masks of one image" in refused()
 
 
-def test_a_bare_number_could_be_a_class_or_an_object():
-    save("data/masks/a_1.png", BUS), save("data/masks/a_2.png", CAR), photos("images/a.jpg")
+@pytest.mark.parametrize("pattern", ["a_{}", "a/{}", "a_grade_{}"])
+def test_a_number_could_be_a_class_or_an_object(pattern):
+    save(f"data/masks/{pattern.format(3)}.png", BUS), save(f"data/masks/{pattern.format(4)}.png", CAR)
+    photos("images/a.jpg")
     assert "masks of one image" in refused()
+
+
+def test_a_mask_without_its_picture_is_named():
+    for name in ("a_bus", "a_car", "b_bus"):
+        save(f"data/masks/{name}.png", BUS)
+    photos("images/a.jpg")
+    assert "b_bus.png: its name" in refused()
 
 
 def test_a_changed_layer_is_read_again_and_must_be_binary():

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from helpers import drawn, photo, refused, write
+from helpers import drawn, photo, refused, save, write
 from ltss_data import open_dataset
 
 # What label-studio-sdk's mask2rle makes of a 6×8 mask with [1, 2:5] and [4:, 7]
@@ -93,3 +93,12 @@ def test_pictures_are_found_and_unannotated_tasks_are_no_background(image, file)
 def test_damage_is_named(result, cause):
     export(task(result))
     assert cause in refused()
+
+
+def test_the_pictures_folders_give_splits_and_overlapping_exports_are_refused():
+    export(*(task(square("dog"), image=f"/data/local-files/?d=set/{name}.jpg") for name in ("train/a", "val/b")))
+    assert open_dataset("data").split("val").ids == ["b"]
+    for month in ("jan", "feb"):
+        write(f"months/{month}/tasks.json", json.dumps([task(square("dog"))]))
+        save(f"months/{month}/a.jpg", np.random.default_rng(0).integers(256, size=(60, 80, 3)))
+    assert "both annotate" in refused("months")

@@ -58,3 +58,11 @@ def test_unclear_columns_and_damage_are_named():
     assert "left, right" in refused()
     write("data/data/train-00000-of-00001.parquet", "PAR1")
     assert "not a whole Parquet file" in refused()
+
+
+def test_other_splits_and_other_uploads_do_not_join_train(caplog):
+    shard("train-00000-of-00002", [0])
+    shard("holdout-00000-of-00001", [1])
+    assert ltss("gini", "data")["images"] == 1 and "holdout" in caplog.text and "only 1 of the 2" in caplog.text
+    shard("train-00000-of-00002-9f8e", [0])
+    assert "several uploads" in refused()

@@ -72,3 +72,8 @@ def test_a_sheet_as_people_keep_it():
         drawn(format="rle-csv:rows") == ["CC..", "CCC."]
         and len(open_dataset("data", ReadOptions("rle-csv:rows")).split().ids) == 1
     )
+
+
+def test_a_column_gives_the_splits():
+    write("data/all.csv", "id,rle,height,width,split\na,1 2,2,3,train\nb,1 2,2,3,Validation\n")
+    assert open_dataset("data", ReadOptions("rle-csv:rows")).split("val").ids == ["b"]

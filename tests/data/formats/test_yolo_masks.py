@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from helpers import ltss, photo, refused, save, write
-from ltss_data import open_dataset
+from ltss_data import ReadOptions, open_dataset
 
 
 def semantic(settings, values, folder="annotations"):
@@ -42,3 +42,9 @@ def test_a_subset_survives_the_export(scenes):
     for name in ("train", "val", "test"):
         ours, theirs = (open_dataset(path).split(name) for path in (manifest, "out"))
         assert ours.counts.fingerprint() == theirs.counts.fingerprint() and ours.classes.names == theirs.classes.names
+
+
+def test_white_objects_are_not_taken_for_void():
+    semantic("masks_dir: annotations\nnames: [crack]", [0, 255])
+    assert "could be the object" in refused()
+    assert open_dataset("data", ReadOptions(ignore="none")).split().label_map("a").tolist() == [[0, 1]]

@@ -56,6 +56,13 @@ def test_a_container_reads_like_its_folder(make):
     assert (same_picture == picture).all() and (same_labels == labels).all()
 
 
+def test_a_wrapped_toml_counts():
+    stated()
+    summary = ltss("gini", "data")
+    shutil.make_archive("wrapped", "zip", ".", "data")
+    assert ltss("gini", "wrapped.zip") == summary
+
+
 def test_a_toy_format_trains_from_a_container():
     assert ltss("check", packed(grids()))["errors"] == 0
     ltss("train", *TINY_FLAGS, "--model", "semantic-fpn", "--steps", 2)

@@ -14,7 +14,6 @@ from helpers import (
     invoke,
     ltss,
     needs_shared,
-    photo,
     quick_run,
     refusal,
     refused,
@@ -145,11 +144,19 @@ def test_damage_and_regions_are_named():
 def test_nnunets_flat_images_may_have_a_file_for_each_channel():
     write("data/dataset.json", '{"labels": {"background": 0, "road": 1, "ignore": 2}}')
     save("data/labelsTr/a.png", np.tile([0, 1, 2], (33, 11)))
-    for channel in range(2):
-        photo(f"data/imagesTr/a_{channel:04}.png", np.zeros((33, 33)))
+    for channel in range(3):
+        save(f"data/imagesTr/a_{channel:04}.png", np.tile([0, 100 * channel, 0], (33, 11)))
     picture, labels = open_dataset("data").split().sample("a")
-    assert picture.shape == (33, 33, 2) and labels[0, :3].tolist() == [0, 1, -1]
-    assert quick_run("data").record.settings["channels"] == 2
+    assert picture[0, 1].tolist() == [0, 100, 200] and labels[0, :3].tolist() == [0, 1, -1]
+    assert ltss("predict", quick_run("data").folder, "data/imagesTr", "--out", "out")["images"] == 1
+    assert Path("out/a.png").exists()
+
+
+def test_numbered_cases_are_no_channels():
+    cases(3)
+    for number in range(3):
+        volume(f"new/patient_{number:04}.nii.gz", np.ones((8, 8, 2), np.uint8))
+    assert ltss("predict", quick_run("data").folder, "new")["images"] == 3
 
 
 @needs_shared
