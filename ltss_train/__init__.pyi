@@ -1,6 +1,7 @@
 from .engine.training import resume as resume
 from .engine.training import train as train
 from .interop.checkpoint import export_transformers as export_transformers
+from .interop.hub import export_hub as export_hub
 from .losses.outputs import PixelOutput as PixelOutput
 from .losses.outputs import QueryOutput as QueryOutput
 from .methods.base import Method as Method

@@ -188,7 +188,7 @@ def export(
         str,
         Option(
             help="list, mask2former-lt, mmsegmentation, detectron2, huggingface, yolo, csv or json; "
-            "for a run, transformers."
+            "for a run, hub or transformers."
         ),
     ] = "list",
     dataset_format: Annotated[
@@ -198,13 +198,16 @@ def export(
     weights: Weights = "last",
 ) -> None:
     """Hand a subset, its class weights or a trained model to other tools."""
-    if format.lower() == "transformers":
+    if (format := format.lower()) in ("hub", "transformers"):
         from ltss_train.interop.checkpoint import export_transformers
+        from ltss_train.interop.hub import export_hub
 
+        if format == "hub" and weights != "last":
+            raise InputError("--format hub shares the last weights, which its scores are of. Leave --weights out.")
         run = source.open_run(path)
         source.guard([out])
-        out = out or source.workspace.new_path("exports", f"{run.folder.name}-transformers")
-        export_transformers(run, out, weights)
+        out = out or source.workspace.new_path("exports", f"{run.folder.name}-{format}")
+        export_hub(run, out) if format == "hub" else export_transformers(run, out, weights)
     else:
         from ltss_data.datasets import exporting
 

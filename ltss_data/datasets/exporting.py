@@ -201,7 +201,7 @@ def export_format(name: str) -> str:
     aliases = {"mmseg": "mmsegmentation", "hf": "huggingface", "imagefolder": "huggingface", "ultralytics": "yolo"}
     name = aliases.get(name.lower(), name.lower())
     if name not in EXPORTS:
-        raise unknown("export format", name, [*EXPORTS, "transformers"])
+        raise unknown("export format", name, [*EXPORTS, "hub", "transformers"])
     return name
 
 

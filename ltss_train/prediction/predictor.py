@@ -27,6 +27,7 @@ from ltss_data.support.parallel import read_ahead
 from ltss_data.support.progress import log, track
 from ltss_train.data.augment import input_shape
 from ltss_train.data.tiles import spans
+from ltss_train.interop.hub import fetched
 from ltss_train.models.networks import PADDING_MULTIPLE
 from ltss_train.models.scores import ClassScores
 from ltss_train.models.spec import ModelSpec
@@ -91,7 +92,7 @@ class Predictor:
         inference: Inference | None = None,
         calibrated: bool = False,
     ) -> "Predictor":
-        run = Run.of(run)
+        run = fetched(run)
         model, step = load_model(run, weights)
         model.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         shift = np.array(run.calibration(step).shift) if calibrated else None

@@ -1,0 +1,98 @@
+"""A run as a folder to share: its weights and a model card, without any name, path or thumbnail of its data."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import jinja2
+import msgspec
+import timm
+from huggingface_hub import snapshot_download
+
+from ltss_data.datasets.identity import Identity, write_identities
+from ltss_data.masks.copies import SIDE
+from ltss_data.runs.leaks import trained_on
+from ltss_data.runs.run import FORMAT_VERSION, NAMES_FILE, PICTURES_FILE, RECORD_FILE, Run, TrainingData
+from ltss_data.scoring.evaluation import Evaluation
+from ltss_data.scoring.run_scores import has_current_scores
+from ltss_data.stats.measures import frequency_groups, group_names
+from ltss_data.stats.parquet import write_counts
+from ltss_data.support.errors import InputError
+from ltss_data.support.files import write_json, write_text
+from ltss_data.support.outputs import open_output, require_new
+from ltss_data.support.progress import log
+from ltss_data.support.text import number
+from ltss_train.models.networks import brief
+from ltss_train.models.weights import settings_of
+from ltss_train.settings import PATH_KEYS
+
+_COPIED = ("last.safetensors", NAMES_FILE, "calibration.json", "progress.json")
+_HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
+
+
+def export_hub(run: Run | str | Path, out: str | Path) -> None:
+    """The folder is itself a run, with the last weights."""
+    run = Run.of(run)
+    if not run.is_finished:
+        raise InputError(f"{run.folder} is not finished. Continue it with `ltss train --resume {run.folder}` first.")
+    require_new(Path(out))
+    with open_output(out, run.data_folders()) as folder:
+        write_text(folder / "README.md", _card(run))
+        for name in (name for name in _COPIED if (run.folder / name).is_file()):
+            shutil.copyfile(run.folder / name, folder / name)
+        write_json(folder / RECORD_FILE, _without_paths(run))
+        write_counts(
+            folder / "counts.parquet", replace(run.counts, ids=[f"{row:09}" for row in range(len(run.counts))])
+        )
+        digests = [
+            Identity(f"image {row}", "", 0, seen.picture, seen.mask, seen.pixels, bytes(SIDE**2))
+            for row, seen in enumerate(trained_on(run.folder))
+        ]
+        write_identities(folder / PICTURES_FILE, digests)
+
+
+def _without_paths(run: Run) -> msgspec.Struct:
+    settings, record = dict(run.record.settings), run.record
+    for key in (*PATH_KEYS, "backbone_weights", "name_model"):
+        if Path(settings.get(key) or "").is_absolute():
+            settings[key] = Path(settings[key]).name
+    settings["methods"] = {name: {} for name in settings["methods"]}  # x-paste's may name a folder
+    data = TrainingData(["data"], msgspec.structs.replace(record.data.options, photos=None), record.data.split, False)
+    return msgspec.structs.replace(record, format_version=FORMAT_VERSION, settings=settings, data=data)
+
+
+def _card(run: Run) -> str:
+    settings, images, scores = settings_of(run), run.counts.weights(), None
+    if has_current_scores(run, run.scores_folder()):
+        scores = Evaluation.load(run.scores_folder()).scores()
+    else:
+        log.warning("The model card has no scores. For those, run `ltss eval` first.")
+    ious = scores["iou"] if scores else [None] * len(images)
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("ltss_train.interop"), keep_trailing_newline=True)
+    environment.filters |= {"number": number, "text": _as_text}
+    return environment.get_template("card.md").render(
+        name=run.folder.resolve().name,
+        dataset=run.dataset_place.name,
+        settings=settings,
+        images=len(run.counts),
+        scores=scores,
+        classes=zip(run.record.classes.names, images.tolist(), group_names(frequency_groups(images)), ious),
+        licence=getattr(timm.get_pretrained_cfg(settings.backbone), "license", None),
+    )
+
+
+def _as_text(name: str) -> str:
+    """Markdown shows a character reference as its character, and never takes it for markup."""
+    return re.sub(r"[^\w .,'-]|_", lambda mark: f"&#{ord(mark[0])};", name)
+
+
+def fetched(run: Run | str | Path) -> Run:
+    """A run on disk, or else the one that a hub has under such a name as owner/model."""
+    if not isinstance(run, str) or not _HUB_NAME.fullmatch(run) or Path(run).parent.exists():
+        return Run.of(run)
+    try:
+        folder = snapshot_download(run, allow_patterns=[*_COPIED, RECORD_FILE, "*.parquet"])
+    except Exception as error:  # the hub and the network each have their own types
+        raise InputError(f"{run} is no folder, and could not be fetched from the hub ({brief(error)}).") from error
+    return Run.open(folder)
