@@ -28,6 +28,9 @@ Sliding = Annotated[
     bool, Option("--sliding", help="Use overlapping windows of the training crop.", rich_help_panel="Inference")
 ]
 Flip = Annotated[bool, Option("--flip", help="Average with the mirrored image.", rich_help_panel="Inference")]
+SecondLook = Annotated[
+    bool, Option("--second-look", help="Zoom in where small things are in doubt.", rich_help_panel="Inference")
+]
 Scales = Annotated[str, Option(help="Average over these multiples of the training size.", rich_help_panel="Inference")]
 Calibrated = Annotated[
     bool, Option("--calibrated", help="Apply what `ltss calibrate` saved.", rich_help_panel="Inference")

@@ -16,14 +16,16 @@ if TYPE_CHECKING:
     from ltss_train.prediction.predictor import Inference
 
 
-def _inference(sliding: bool, flip: bool, scales: str, precision: str, tile_side: int | None) -> "Inference":
+def _inference(
+    sliding: bool, flip: bool, scales: str, precision: str, tile_side: int | None, second_look: bool
+) -> "Inference":
     from ltss_train.prediction.predictor import Inference
 
     try:
         factors = tuple(map(float, flags.listed(scales) or ()))
     except ValueError:
         factors = ()
-    return Inference(sliding, flip, factors, precision, tile_side)
+    return Inference(sliding, flip, factors, precision, tile_side, second_look)
 
 
 def eval(
@@ -57,6 +59,7 @@ def eval(
     sliding: flags.Sliding = False,
     flip: flags.Flip = False,
     scales: flags.Scales = "1",
+    second_look: flags.SecondLook = False,
     precision: flags.Precision = "fp32",
     tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
@@ -90,7 +93,7 @@ def eval(
         from ltss_train.prediction.evaluation import evaluate
 
         run = source.open_run(path)
-        dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision, tile_side)
+        dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision, tile_side, second_look)
         source.guard([out], dataset, run)
         require_outside(run.folder, [dataset.base.path])
         evaluation = evaluate(
@@ -223,6 +226,7 @@ def predict(
     sliding: flags.Sliding = False,
     flip: flags.Flip = False,
     scales: flags.Scales = "1",
+    second_look: flags.SecondLook = False,
     precision: flags.Precision = "fp32",
     tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
@@ -238,7 +242,7 @@ def predict(
     source.guard([out])
     source.workspace.require_outside(dataset_around(Path(paths[-1])) or Path(paths[-1]))
     predictor = Predictor.load(
-        run, weights, device, _inference(sliding, flip, scales, precision, tile_side), calibrated
+        run, weights, device, _inference(sliding, flip, scales, precision, tile_side, second_look), calibrated
     )
     out = out or source.workspace.new_path("predictions", run.folder.resolve().name)
     count = predict_files(predictor, paths[-1], out, overlays, format, confidence)

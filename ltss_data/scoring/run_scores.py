@@ -37,6 +37,7 @@ def scores_place(run: Run, scores: dict[str, Any], other_data: str | Path | None
         "calibrated": about["calibrated"],
         "sliding": inference["sliding"],
         "flip": inference["flip"],
+        "second-look": inference["second_look"],
         "x" + "+".join(f"{scale:g}" for scale in inference["scales"]): list(inference["scales"]) != [1],
         "bf16": inference["precision"] == "bf16",
         f"tiles{inference['tile_side']}": inference["tile_side"] is not None,

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +93,10 @@ def caching(folder: Path, gib: float) -> Iterator[FeatureCache | None]:
         yield _active.get()
     finally:
         _active.reset(token)
+
+
+def uncached() -> AbstractContextManager:
+    return caching(Path(), 0)
 
 
 def feature_folder(dataset: Dataset) -> Path:

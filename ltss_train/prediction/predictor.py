@@ -34,6 +34,7 @@ from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import load_model, settings_of
 from ltss_train.names.prior import with_names
 from ltss_train.precision import autocast
+from ltss_train.prediction.second_look import SecondLook
 from ltss_train.prediction.views import Canvas, Size, Span, Tile, View, confidence_map, label_map, probability_map
 from ltss_train.processes import Processes, pick_device, upload
 
@@ -54,6 +55,7 @@ class Inference:
     scales: tuple[float, ...] = (1.0,)
     precision: str = "fp32"
     tile_side: int | None = None  # in place of the run's; 0 is whole pictures
+    second_look: bool = False  # at small things, zoomed in
 
     def __post_init__(self) -> None:
         if not self.scales or not all(0.1 <= scale <= 8 for scale in self.scales):
@@ -96,6 +98,10 @@ class Predictor:
         model, step = load_model(run, weights)
         model.to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         shift = np.array(run.calibration(step).shift) if calibrated else None
+        if inference and inference.second_look:
+            if not settings_of(run).per_pixel:
+                raise InputError("--second-look is for models that classify pixels. With queries, try --scales 1,1.5.")
+            model = SecondLook(model)
         model, record = with_names(model, run), run.record
         return cls(model, settings_of(run), record.classes, inference or Inference(), shift, step, record.scaling, run)
 

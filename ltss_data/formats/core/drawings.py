@@ -151,17 +151,16 @@ def _classes(declared: list[str], tally: Counter) -> tuple[list[str], dict[str, 
 
 def _refuse_repeats(images: list[Drawing]) -> None:
     """Exports side by side often overlap, as when the second holds all of the first."""
-    namesakes = defaultdict(list)
-    for image in images:
-        if image.picture:
-            namesakes[image.split, image.name.rpartition("/")[2]].append(image)
-    for alike in (alike for alike in namesakes.values() if len({image.file for image in alike}) > 1):
-        first_with: dict[int, Drawing] = {}
-        for image in alike:
-            with suppress(UnreadableError):
-                assert image.picture
-                if (first := first_with.setdefault(hash(image.picture.data()), image)).file != image.file:
-                    raise InputError(f"{first.file} and {image.file} both annotate {image.name}. Keep one of them.")
+    names = [(image.split, image.name.rpartition("/")[2]) for image in images]
+    uses = Counter(names)
+    first_with: dict[tuple, tuple[str, PictureFile]] = {}  # by name and size
+    for name, image in zip(names, images):
+        if uses[name] > 1 and image.picture:
+            with suppress(OSError, UnreadableError):
+                own = image.file, image.picture
+                file, picture = first_with.setdefault((name, sources.size(image.picture.path)), own)
+                if file != image.file and picture.data() == image.picture.data():
+                    raise InputError(f"{file} and {image.file} both annotate {image.name}. Keep one of them.")
 
 
 def _tell_of_unpainted(root: Path, tally: Counter, boxes: list) -> None:
