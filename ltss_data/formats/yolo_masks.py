@@ -1,6 +1,7 @@
 """Ultralytics' semantic masks: a data.yaml whose `masks_dir` takes the place of images in each picture's path."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -34,18 +35,8 @@ class YoloMasks(Format):
     strongest = Evidence.LAYOUT
 
     def recognise(self, target: Target) -> Claim | None:
-        listed = find_annotations(target.tree, [DATA_YAML])
-        files = [target.path / folder / name for _, folder, names in listed for name in names]
-        if not target.is_folder and DATA_YAML.fits(target.path):
-            files = [target.path]
         is_named = self in target.named or not target.is_folder
-        files = [
-            file
-            for file in files
-            if b"masks_dir" in sources.read(file) or (is_named and sources.is_folder(file.parent / _USUAL_FOLDER))
-        ]
-        files = [file for file in files if is_named or read_settings(file).masks_dir]
-        if not files:
+        if not (files := [file for file in _described(target) if _has_masks(file, is_named)]):
             return None
         file = only_one(files)
         settings, read, splits = read_settings(file), [str(file)], {}
@@ -62,22 +53,30 @@ class YoloMasks(Format):
                 return Claim.refusing(Evidence.LAYOUT, error)
             else:  # another program's settings, for masks that are named otherwise
                 return None
+        return Claim(Evidence.LAYOUT, partial(self._layout, target, file, Layout(self.name, dict(splits)), set(read)))
 
-        def layout() -> Layout:
-            whole = Layout(
-                self.name, dict(splits), {"declared": _classes(file, settings)}, reads=set(read).__contains__
-            )
-            return target.audited(whole, target.tree if target.is_folder else None)
+    def _layout(self, target: Target, file: Path, layout: Layout, read: set[str]) -> Layout:
+        layout = replace(layout, encodings={"declared": _classes(file, read_settings(file))}, reads=read.__contains__)
+        return target.audited(layout, target.tree if target.is_folder else None)
 
-        return Claim(Evidence.LAYOUT, layout)
+
+def _described(target: Target) -> list[Path]:
+    if not target.is_folder:
+        return [target.path] if DATA_YAML.fits(target.path) else []
+    found = find_annotations(target.tree, [DATA_YAML])
+    return [target.path / folder / name for _, folder, names in found for name in names]
+
+
+def _has_masks(file: Path, is_named: bool) -> bool:
+    """Unless it is named, a data.yaml beside a folder of masks may be of something else."""
+    states_folder = b"masks_dir" in sources.read(file) and bool(read_settings(file).masks_dir)
+    return states_folder or (is_named and sources.is_folder(file.parent / _USUAL_FOLDER))
 
 
 def _mask_of(picture: str, folder: str) -> str | None:
     stem = stem_of(labels_of(picture, folder.strip("./")))
-    return next(
-        (stem + ending for ending in MASK_EXTENSIONS if stem + ending != picture and sources.is_file(stem + ending)),
-        None,
-    )
+    paths = (stem + ending for ending in MASK_EXTENSIONS)
+    return next((path for path in paths if path != picture and sources.is_file(path)), None)
 
 
 def _listing(masks: dict[str, str], pictures: list[str]) -> Listing:

@@ -172,7 +172,8 @@ def _pictures(root: Path, candidates: Names, split: str | None, mask_stems: set[
 def _by_scene(root: Path, masks: Files, pictures: Files) -> Files:
     """Scenes are often named SCENE_PRODUCT, as in Spain_73_LabelHand and Spain_73_S2Hand."""
     scenes, _, endings = zip(*(stem.rpartition("_") for stem in masks.stems))
-    if len(set(endings)) > 1 or not MASK_WORDS.intersection(words(endings[0])):
+    is_named_so = all(scenes) and len(set(scenes)) == len(scenes) and len(set(endings)) == 1
+    if not is_named_so or MASK_WORDS.isdisjoint(words(endings[0])):
         return pictures
     mask_of = dict(zip(scenes, masks.stems))
     fitting = [row for row, stem in enumerate(pictures.stems) if stem.rpartition("_")[0] in mask_of]

@@ -24,7 +24,9 @@ def test_it_finds_a_small_thing_in_its_place_and_keeps_the_large_one(corner):
     images[1, 0, top : top + 8, left : left + 8] = 255
     first, second = (network(images).logits.argmax(3) for network in (Blurry(), SecondLook(Blurry())))
     assert not (first == 1).any() and ((first == 2) != (second == 2)).sum() < 20
-    assert (second == 1).nonzero().tolist() == [[1, top // 4 + down, left // 4 + on] for down in (0, 1) for on in (0, 1)]
+    assert (second == 1).nonzero().tolist() == [
+        [1, top // 4 + down, left // 4 + on] for down in (0, 1) for on in (0, 1)
+    ]
 
 
 def test_its_scores_have_their_own_folder_and_it_needs_a_per_pixel_model(scenes, trained):
