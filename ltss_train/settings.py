@@ -47,7 +47,7 @@ class BackboneSettings(Section):
     backbone_weights: str = "pretrained"  # or "none", or a file
     normalisation: tuple[Rgb, Rgb] | None = architecture(None)  # the input's mean and std; by default the backbone's
     bands: tuple[Count, ...] = architecture(())  # of the pictures, counted from 1; by default all
-    channels: Annotated[int, msgspec.Meta(ge=2, le=512)] = architecture(3)  # which those make; grey counts as three
+    input_channels: Annotated[int, msgspec.Meta(ge=2, le=512)] = architecture(3)  # grey counts as three
     channel_files: Whole = 0  # that a picture lies in, if they are named CASE_0000, CASE_0001, … as for nnU-Net
     frozen_norm: bool = True
     sync_norm: bool = False  # batch-norm statistics over all GPUs

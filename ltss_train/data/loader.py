@@ -55,7 +55,7 @@ class Batches(Dataset):
 
         def load(row: int) -> Crop:
             picture, labels = self.split.sample(image_id := self.split.ids[row])
-            if picture.shape[2] != self.settings.channels:
+            if picture.shape[2] != self.settings.input_channels:
                 raise InputError(f"{self.split.origin}: image {image_id} has other bands than the first. Replace it.")
             return augment(picture, labels, rng)
 

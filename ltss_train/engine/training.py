@@ -201,7 +201,9 @@ def first_model(stages: Stages, empty: bool = False) -> nn.Module:
 
 def _name_prior(stages: Stages, dataset: Dataset, processes: Processes) -> NamePrior | None:
     has_words = any(map(is_telling, words_for(stages.split.classes)))
-    if not (stages.settings.name_model and has_words and stages.settings.channels == 3):  # SigLIP knows only photos
+    if not (
+        stages.settings.name_model and has_words and stages.settings.input_channels == 3
+    ):  # SigLIP knows only photos
         return None
     with caching(feature_folder(dataset), stages.settings.cache_gib):
         return fit_prior(stages.split, stages.settings, processes.device)

@@ -46,7 +46,7 @@ def scaling_for(stages: Stages) -> Scaling:
     if any(method_named(name).second_stage for name in stages.settings.methods):
         return inherited
     pictures = [images.pictures[image_id] for image_id in images.ids]
-    if stages.settings.bands or stages.settings.channels != 3:
+    if stages.settings.bands or stages.settings.input_channels != 3:
         return inherited if isinstance(inherited, Bands) else band_ranges(pictures, stages.settings.bands)
     found = value_range(pictures)
     if found is None:

@@ -47,7 +47,7 @@ def export_transformers(run: Run | str | Path, out: str | Path, weights: str = "
 def write_transformers(model: Any, settings: ModelSpec, names: list[str], out: Path) -> None:
     if not (settings.exports_to_transformers and isinstance(settings, DeformableSpec)):
         raise InputError(f"Only Mask2Former can be exported, and this run's model is {settings.model}.")
-    if settings.bands or settings.channels != 3:
+    if settings.bands or settings.input_channels != 3:
         raise InputError("Only a run on whole RGB or grey pictures can be exported, and this one takes other bands.")
     if settings.head not in ("linear", "scaled"):
         raise InputError(f"Only a linear class head can be exported, and this run has the {settings.head} head.")

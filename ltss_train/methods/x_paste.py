@@ -72,7 +72,7 @@ class XPaste(Method, frozen=True):
 
     def apply(self, stages: Stages) -> None:
         split = stages.split
-        if stages.settings.channels != 3:
+        if stages.settings.input_channels != 3:
             raise InputError("x-paste takes RGB or grey pictures. Use copy-paste, or choose three --bands.")
         if self.pool:
             pool = folder_pool(Path(self.pool), split)

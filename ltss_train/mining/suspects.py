@@ -92,7 +92,7 @@ def _of_regions(
         input_shape(label_map.shape, settings, settings.size, settings.max_size),
         backbone.normalise.mean.device,
     )
-    shown = picture if picture.shape[2] == settings.channels else as_rgb(picture)
+    shown = picture if picture.shape[2] == settings.input_channels else as_rgb(picture)
     with autocast(device, settings.precision):
         taps, grid = backbone(upload(resized(shown, shape).copy(), device).permute(2, 0, 1)[None])
     rows, columns = (-(-side // PATCH) for side in shape)

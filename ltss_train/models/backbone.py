@@ -27,7 +27,7 @@ class PaddedSwinBlock(SwinTransformerBlock):
 
 def _timm_arguments(settings: Settings, output_stride: int) -> dict[str, Any]:
     arguments: dict[str, Any] = {"features_only": True, "out_indices": (-4, -3, -2, -1)}
-    arguments["in_chans"] = settings.channels  # timm spreads the first layer's weights over them
+    arguments["in_chans"] = settings.input_channels  # timm spreads the first layer's weights over them
     if output_stride < STRIDES[-1]:
         arguments["output_stride"] = output_stride
     if settings.backbone.startswith(("swin_", "swinv2_")):

@@ -47,7 +47,7 @@ def create_network(name: str, weights: str, needs: str, **arguments: Any) -> Any
 def try_other_size[T](network: Callable[[Tensor], T], settings: Settings, needs: str) -> T:
     height, width = settings.crop
     try:
-        return network(torch.empty(1, settings.channels, height + 32, width))
+        return network(torch.empty(1, settings.input_channels, height + 32, width))
     except Exception as error:  # each network fails in its own way
         raise InputError(f"{settings.backbone} does not take images of any size ({brief(error)}).\n{needs}") from error
 
@@ -62,7 +62,7 @@ class Normalise(nn.Module):
         super().__init__()
         self.statistics = settings.normalisation or (network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
         for name, values in zip(("mean", "std"), self.statistics):
-            levels = values if settings.channels == 3 else [sum(values) / 3] * settings.channels
+            levels = values if settings.input_channels == 3 else [sum(values) / 3] * settings.input_channels
             self.register_buffer(name, 255 * torch.tensor(levels).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:

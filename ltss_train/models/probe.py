@@ -101,7 +101,7 @@ class Probe(nn.Module):
         self.coarse = nn.Conv2d(width, 2 * fine, 1)
         self.quarters = nn.Linear(width, 16 * fine)
         self.detail = nn.Sequential(
-            nn.Conv2d(settings.channels, fine, 6, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 1)
+            nn.Conv2d(settings.input_channels, fine, 6, 4, 1), nn.ReLU(inplace=True), nn.Conv2d(fine, fine, 1)
         )
         self.gate = nn.Conv2d(width, fine, 1)
         self.refine = nn.Sequential(

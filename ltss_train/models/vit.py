@@ -50,7 +50,7 @@ class Vit(nn.Module):
             settings.backbone,
             settings.backbone_weights,
             needs,
-            in_chans=settings.channels,
+            in_chans=settings.input_channels,
             patch_size=PATCH,
             img_size=settings.crop,
             dynamic_img_size=True,
@@ -135,7 +135,8 @@ class VitPyramid(nn.Module):
         self.channels = [width // 4, width // 2, width, width]
         self.quarters, self.halves = nn.Linear(width, 4 * width), nn.Linear(width, 2 * width)
         self.detail = nn.Sequential(
-            conv_block(settings.channels, 32, 3, groups=8, stride=2), conv_block(32, width // 4, 3, groups=4, stride=2)
+            conv_block(settings.input_channels, 32, 3, groups=8, stride=2),
+            conv_block(32, width // 4, 3, groups=4, stride=2),
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:

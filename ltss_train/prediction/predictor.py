@@ -165,7 +165,7 @@ class Predictor:
 
     def read(self, file: PictureFile) -> np.ndarray:
         """As the training pictures were."""
-        return require_channels(file.read(scaling=self.scaling), self.settings.channels)
+        return require_channels(file.read(scaling=self.scaling), self.settings.input_channels)
 
     def module(self) -> ClassScores:
         """The network with its calibration as one plain module, for images that are at the training size."""
@@ -293,7 +293,7 @@ class Predictor:
     def _resized(self, picture: np.ndarray, scale: float) -> np.ndarray:
         short_side, long_side = round(scale * self.settings.size), round(max(1, scale) * self.settings.max_size)
         shape = input_shape(picture.shape[:2], self.settings, short_side, long_side)
-        return resized(require_channels(picture, self.settings.channels), shape)
+        return resized(require_channels(picture, self.settings.input_channels), shape)
 
     def _canvases(self, pixels: np.ndarray, mirrored: bool) -> list[Canvas]:
         """Of (B, H, W, 3) images."""

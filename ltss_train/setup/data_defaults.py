@@ -31,7 +31,7 @@ def channels_for(split: Split, bands: object) -> dict[str, Any]:
     count = len(chosen) or (band_count(first) if first and not first.path.lower().endswith(JPEG_EXTENSIONS) else 3)
     files = first.paths if isinstance(first, ChannelFiles) else [first.path] if first else []
     is_numbered = bool(files) and stem_of(files[0]).endswith(f"{split.ids[0].rpartition('/')[2]}_0000")
-    return {"bands": chosen, "channels": 3 if count == 1 else count, "channel_files": len(files) * is_numbered}
+    return {"bands": chosen, "input_channels": 3 if count == 1 else count, "channel_files": len(files) * is_numbered}
 
 
 def with_mirror_pairs(split: Split) -> Split:

@@ -69,7 +69,7 @@ def test_a_model_learns_from_any_band_and_its_labels_keep_their_place(flags, cha
         "run",
         *flags,
     )
-    assert Run.open("run").record.settings["channels"] == channels and (score := ltss("eval")["miou"]) > 70
+    assert Run.open("run").record.settings["input_channels"] == channels and (score := ltss("eval")["miou"]) > 70
     ltss("predict", "data/images/val", "--out", "out")
     assert ltss("eval", "data", "--predictions", "out")["miou"] == score
     with tifffile.TiffFile("out/v.tif") as ours, tifffile.TiffFile("data/images/val/v.tif") as theirs:
@@ -90,7 +90,7 @@ def test_pretrained_weights_give_equal_bands_the_features_of_grey():
     save_file(weights, "weights.safetensors")
     grey, maps = 255 * torch.rand(1, 1, 64, 64), []
     for channels in (3, 5):
-        settings = Settings(backbone="test_resnet", backbone_weights="weights.safetensors", channels=channels)
+        settings = Settings(backbone="test_resnet", backbone_weights="weights.safetensors", input_channels=channels)
         maps.append(Pyramid(settings).eval()(grey.repeat(1, channels, 1, 1))[0])
     torch.testing.assert_close(*maps, atol=1e-4, rtol=1e-4)
 
@@ -129,5 +129,5 @@ def test_a_real_scene(sensor, channels):
     run = quick_run(open_dataset(folder, ReadOptions(ignore=-1, photos=folder / sensor)))
     ltss("predict", "run", folder / sensor, "--out", "out")
     (source,), (written,) = (folder / sensor).iterdir(), Path("out").glob("*.tif")
-    assert run.record.settings["channels"] == channels
+    assert run.record.settings["input_channels"] == channels
     assert tifffile.TiffFile(written).geotiff_metadata == tifffile.TiffFile(source).geotiff_metadata

@@ -70,7 +70,7 @@ def test_tiles_are_the_images_own_pixels_with_or_without_the_cache():
     tiles = TileSplit.of(whole, 100).stored_in(Path("cache"), whole, identify(dataset, whole))
     assert len(set(tiles.tiles.values())) == 18
     for _ in range(2):
-        for row, (tile_id, (image, top, bottom, left, right)) in enumerate(tiles.tiles.items()):
+        for row, (tile_id, (image, top, bottom, left, right, _)) in enumerate(tiles.tiles.items()):
             picture, labels = pickle.loads(pickle.dumps(tiles)).sample(tile_id)
             assert (np.array(Image.open(f"aerial/images/train/{image}.bmp"))[top:bottom, left:right] == picture).all()
             assert (np.array(Image.open(f"aerial/masks/train/{image}.png"))[top:bottom, left:right] == labels).all()

@@ -48,7 +48,7 @@ def test_a_run_uses_its_names_without_the_name_model(scenes, siglip, trusting, m
     assert ltss("eval", "run")["miou"] == pytest.approx(run.metrics()[-1]["miou"])
     with_names = predictor.probabilities(picture)
     scores = predictor.module()(torch.from_numpy(picture).permute(2, 0, 1)[None])[0].movedim(0, 2)
-    np.testing.assert_allclose(scores.detach(), with_names, atol=1e-4)
+    np.testing.assert_allclose(scores.detach(), with_names, atol=1e-3)  # the tokens are rounded to bf16
     predictor.model = predictor.model.network
     assert np.abs(predictor.probabilities(picture) - with_names).max() > 0.01
 

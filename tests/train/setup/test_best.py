@@ -65,10 +65,11 @@ def test_best_on_a_resnet_has_no_cache_and_so_keeps_its_patches(scenes):
 @pytest.mark.parametrize(
     ("shapes", "crop"),
     [
-        ([(60, 40)] * 3, [672, 448]),
+        ([(180, 120)] * 3, [672, 448]),
         ([(301, 200)] * 3, [672, 448]),  # 674 rows, were nothing shrunk
-        ([(30, 40)] * 3, [448, 608]),
-        ([(30, 40), (40, 30)], [576, 576]),
+        ([(120, 160)] * 3, [448, 608]),
+        ([(120, 160), (160, 120)], [576, 576]),
+        ([(60, 40)] * 3, [256, 160]),  # enlarged fourfold
     ],
 )
 def test_best_follows_the_pictures(shapes, crop):
@@ -80,7 +81,7 @@ def test_best_follows_the_pictures(shapes, crop):
     assert (settings["model"], *settings["methods"]) == ("probe", "tail", "names")
 
 
-@pytest.mark.parametrize(("shapes", "crop"), [([(60, 40)], [640, 416]), ([(30, 40), (40, 30)], [512, 512])])
+@pytest.mark.parametrize(("shapes", "crop"), [([(180, 120)], [640, 416]), ([(120, 160), (160, 120)], [512, 512])])
 def test_stretched_pictures_get_a_crop_of_their_mean_shape(shapes, crop):
     for index, shape in enumerate(shapes):
         photo(f"data/images/train/{index}.png", labels := np.eye(*shape))
