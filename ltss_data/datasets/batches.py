@@ -46,14 +46,15 @@ class Additions(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class BatchMask(MaskFile):
-    """It holds the dataset's train ids plus 1."""
+class RelabelledMask(MaskFile):
+    """A mask of one dataset, with the values of another that it has joined."""
 
     mask: MaskFile
-    legend: Legend  # with those values in place of the batch's own ids
+    legend: Legend  # with those values in place of its own train ids
+    kind: Kind = Kind.TRAIN_IDS  # whose values are train ids plus 1
 
     def read(self) -> Mask:
-        return self.mask.read().holding(self.legend.lookup, Kind.TRAIN_IDS)
+        return self.mask.read().holding(self.legend.lookup, self.kind)
 
     def stamp(self) -> int:
         return hash((self.mask.stamp(), *self.legend.train_ids.tolist()))
@@ -96,7 +97,9 @@ class Extended(MaskDataset):
         for part, new_ids, train_ids in self._parts():
             files, reading = part.require_masks()
             reading = replace(reading, train_ids=train_ids[reading.train_ids] - IGNORE)
-            masks |= {new: BatchMask(files.masks[old].path, files.masks[old], reading) for old, new in new_ids.items()}
+            masks |= {
+                new: RelabelledMask(files.masks[old].path, files.masks[old], reading) for old, new in new_ids.items()
+            }
             pictures |= {new: part.pictures[old] for old, new in new_ids.items() if old in part.pictures}
             tables.append(_translated(part.counts, new_ids, train_ids, names))
         listing = Listing(dict(sorted(masks.items())), pictures.copy)
@@ -140,7 +143,7 @@ def _joined(tables: list[ClassCounts]) -> ClassCounts:
 
 
 def _widened(legend: Legend, classes: ClassTable) -> Legend:
-    """It also reads a BatchMask."""
+    """It also reads the masks of a batch."""
     train_ids = np.arange(IGNORE, len(classes))
     codes = np.concatenate([legend.codes, (train_ids - IGNORE) | Kind.TRAIN_IDS << KIND_AT])
     order = np.argsort(codes)

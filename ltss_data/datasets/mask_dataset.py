@@ -121,8 +121,8 @@ class MaskDataset(Dataset):
     @property
     def _stored_options(self) -> ReadOptions:
         """With what to ignore given as stored values."""
-        ignore = tuple(map(self.layout.stored_value, self.options.ignore + self.layout.ignore))
-        return replace(self.options, ignore=ignore)
+        left = (text for text in self.options.ignore + self.layout.ignore if text not in self.layout.ignored_already)
+        return replace(self.options, ignore=tuple(map(self.layout.stored_value, left)))
 
     @property
     def _is_fixed(self) -> bool:

@@ -6,9 +6,10 @@ from functools import partial
 from itertools import combinations, product
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from ltss_data.datasets.batches import BatchMask
+from ltss_data.datasets.batches import RelabelledMask
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.formats.core.drawings import VOID, DrawnFormat
@@ -17,24 +18,16 @@ from ltss_data.formats.core.left_out import name_left_out
 from ltss_data.formats.core.places import is_illustration, place_of
 from ltss_data.formats.core.target import Target
 from ltss_data.labels.class_files import find_class_file
-from ltss_data.labels.classes import IGNORE, ClassTable, is_background, name_key
+from ltss_data.labels.classes import IGNORE, ClassTable, is_background, name_key, parse_colour, parse_number
 from ltss_data.labels.options import ReadOptions
-from ltss_data.masks.mask import Kind, Mask
+from ltss_data.masks.mask import Kind
 from ltss_data.masks.read import MaskFile
+from ltss_data.masks.transparency import TRANSPARENT
 from ltss_data.support import sources
 from ltss_data.support.errors import InputError, some
 from ltss_data.support.progress import log
 
 MAX_EXPORTS = 100
-
-
-class MergedMask(BatchMask):
-    """It holds the merged ids, and VOID."""
-
-    __slots__ = ()
-
-    def read(self) -> Mask:
-        return self.mask.read().holding(self.legend.lookup, Kind.GREY_16)
 
 
 def separate_exports(target: Target, open_part: Callable[[Path, ReadOptions], Dataset]) -> list[MaskDataset]:
@@ -51,9 +44,7 @@ def separate_exports(target: Target, open_part: Callable[[Path, ReadOptions], Da
     is_one_dataset = len(unpacked) == 1 or (len(set(unpacked.values())) == 1 and all(unpacked.values()))
     if len(kinds) < 2 or is_one_dataset:  # an archive beside that is as likely its backup
         return []
-    options = ReadOptions(
-        palette=target.options.palette, skip_bad=target.options.skip_bad, photos=target.options.photos
-    )
+    options = msgspec.structs.replace(target.options, format=None, classes=None, ignore=())
     try:
         parts = [_with_own_classes(open_part(target.path / name, options)) for name in kinds]
     except InputError as error:
@@ -65,7 +56,30 @@ def separate_exports(target: Target, open_part: Callable[[Path, ReadOptions], Da
             return []
         if shared:
             raise InputError(f"{first.path} and {second.path} both have {some(shared)}. Keep each image in one.")
+    for part in parts:
+        ignore = tuple(text for text in target.options.ignore + target.config.ignored if _is_for_masks_of(part, text))
+        part.options = msgspec.structs.replace(part.options, ignore=ignore)
     return parts
+
+
+def _is_for_masks_of(part: MaskDataset, ignored: str) -> bool:
+    """Names are of the merged classes, and so are numbers, as each export numbers its own classes differently."""
+    if part.layout.category_values is not None:  # its masks are painted from named shapes
+        return False
+    if (number := parse_number(ignored)) is not None:
+        return not any(number in table.numbers for table in part.encodings.values())
+    return ignored.lower() == "none" or ignored == TRANSPARENT or parse_colour(ignored) is not None
+
+
+def _ignored_already(parts: list[MaskDataset], classes: int) -> set[str]:
+    """A number that is also a merged class's id stands for that class, unless it is a stray value in some mask."""
+
+    def is_applied(part: MaskDataset, number: int | None) -> bool:
+        if number is None or not 0 <= number < classes:
+            return True
+        return any(not legend.by_colour and number in legend.values for legend in map(part.legend, part.split_names))
+
+    return {text for part in parts for text in part.options.ignore if is_applied(part, parse_number(text))}
 
 
 def _image_count(part: MaskDataset) -> int:
@@ -129,12 +143,21 @@ def merged_layout(target: Target, parts: list[MaskDataset]) -> Layout:
     inside = tuple(f"{part.path}{end}" for part in parts for end in ("/", ""))
     name_left_out(target.tree, target.also_read, lambda path: path.startswith(inside))
     splits = [split for split in SPLITS if any(split in part.split_names for part in parts)]
+    instances = [_instance_values(part, values) for part in parts]
     return Layout(
         "merged",
         {split: partial(_listing, parts, split, values) for split in splits},
         {"declared": ClassTable(list(spelt.values()), numbers, descriptions=described)},
+        instance_values=np.unique(np.concatenate(instances)) if all(map(len, instances)) else None,
+        ignored_already=_ignored_already(parts, len(values)),
         category_values={value: value for value in values.values()},
     )
+
+
+def _instance_values(part: MaskDataset, values: dict[str, int]) -> list[int]:
+    """Of the classes whose instances it counts. Plain masks have none, and the others' alone would mislead."""
+    data = part.split()
+    return [values[_key(data.classes.names[label])] for label in data.instances.classes] if data.instances else []
 
 
 def _key(name: str) -> str:
@@ -142,7 +165,7 @@ def _key(name: str) -> str:
 
 
 def _listing(parts: list[MaskDataset], split: str, values: dict[str, int]) -> Listing:
-    folders, own_ids, masks, pictures = [], [], [], []
+    folders, own_ids, masks, pictures, instances = [], [], [], [], []
     for part in (part for part in parts if split in part.split_names):
         data = part.split(split)
         listing, legend = data.require_masks()
@@ -150,9 +173,13 @@ def _listing(parts: list[MaskDataset], split: str, values: dict[str, int]) -> Li
         reading = replace(legend, train_ids=merged[legend.train_ids])
         folders += [f"{part.name}/"] * len(data.ids)
         own_ids += data.ids
-        masks += [MergedMask(listing.masks[key].path, listing.masks[key], reading) for key in data.ids]
+        masks += [
+            RelabelledMask(listing.masks[key].path, listing.masks[key], reading, Kind.GREY_16) for key in data.ids
+        ]
         pictures += [data.pictures.get(key) for key in data.ids]
+        labels_of = data.instances.of_image if data.instances else {}
+        instances += [merged[labels_of.get(key, [])].tolist() for key in data.ids]
     ids = image_ids(folders, own_ids, [mask.path for mask in masks])
     by_id: dict[str, MaskFile] = dict(sorted(zip(ids, masks), key=lambda pair: pair[0]))
     found = {image_id: picture for image_id, picture in zip(ids, pictures) if picture}
-    return Listing(by_id, found.copy, stated=dict(zip(ids, own_ids)))
+    return Listing(by_id, found.copy, dict(zip(ids, instances)), dict(zip(ids, own_ids)))

@@ -85,6 +85,7 @@ class Layout:
     class_folders: list[Path] = field(default_factory=list)  # where a class file may lie
     instance_values: np.ndarray | None = None  # the stored values that the instance level counts over
     ignore: tuple[str, ...] = ()
+    ignored_already: Collection[str] = ()  # of the values that the user ignores, those that its masks have applied
     category_values: dict[int, int] | None = None  # a JSON file's category id → the stored value
     convention: Convention | None = None
     only_boxes: bool = False  # its listings have instances, and no masks
