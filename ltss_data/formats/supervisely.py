@@ -9,7 +9,9 @@ import numpy as np
 
 from ltss_data.formats.core.annotations import AnnotationKind
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
+from ltss_data.formats.core.format import Claim, Evidence
 from ltss_data.formats.core.layout import stem_of
+from ltss_data.formats.core.mask_search import find_masks
 from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
 from ltss_data.masks.figures import Size, filled, polygon
@@ -23,6 +25,7 @@ from ltss_data.support.files import read_json
 
 MAX_BITMAP_BYTES = 2**28
 _NAME, _META = "Supervisely annotations", "meta.json"
+_CLASSES = AnnotationKind(_NAME, (".json",), r'(?s)\A(?=.*"classes"\s*:)(?=.*"title"\s*:)(?=.*"shape"\s*:)')
 _KINDS = {"bitmap": "outline", "alpha_mask": "outline", "polygon": "outline", "multipolygon": "outline"}
 _KINDS |= {"rectangle": "box", "point": "mark", "line": "mark", "graph": "mark", "cuboid_2d": "mark"}
 
@@ -78,6 +81,23 @@ class Supervisely(DrawnFormat):
             format="supervisely",
         ),
     )
+
+    def recognise(self, target: Target) -> Claim | None:
+        if claim := super().recognise(target):
+            return claim
+        metas = [folder / _META for folder in target.unwrapped] or [target.path]
+        if not (meta := next((path for path in metas if path.name == _META and _CLASSES.fits(path)), None)):
+            return None
+        if not target.is_folder:
+            problem = "has only the classes of a Supervisely project. Name its folder."
+        elif target.annotations_of(self) or target.annotations_besides(self) or find_masks(target.tree, trusted=False):
+            return None
+        else:
+            problem = (
+                "has the classes of a Supervisely project, but no annotations lie in DATASET/ann/ beside it. "
+                "Export the project again, with its annotations."
+            )
+        return Claim.refusing(Evidence.CONTENT, InputError(f"{meta} {problem}"))
 
     def drawings(self, target: Target, root: Path, paths: list[Path]) -> Drawings:
         above = dict.fromkeys(folder for parent in {path.parent for path in paths} for folder in parent.parents[:2])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import drawn, ltss, photo, refused, write
+from helpers import drawn, ltss, photo, refused, save, write
 from ltss_data import open_dataset
 
 
@@ -69,3 +69,20 @@ def test_datasets_that_are_named_for_splits_are_splits():
 def test_damage_is_named(figure, cause):
     project(figure)
     assert "a.jpg.json" in refused() and cause in refused()
+
+
+@pytest.mark.parametrize("datasets", [[], ["ds0"], ["cats", "dogs"]])
+def test_a_project_without_its_annotations_says_what_it_lacks(datasets):
+    write("data/meta.json", json.dumps({"classes": [{"title": "cat", "shape": "bitmap"}], "tags": []}))
+    for dataset in datasets:
+        for name in "abc":
+            photo(f"data/{dataset}/img/{name}.jpg", np.zeros((64, 64)))
+    assert "Supervisely project, but no annotations" in refused()
+    assert "Supervisely project, but no annotations" in refused("data", "--format", "supervisely")
+    assert "Name its folder" in refused("data/meta.json")
+
+
+def test_masks_beside_a_meta_file_are_read():
+    write("data/meta.json", json.dumps({"classes": [{"title": "cat", "shape": "bitmap"}]}))
+    save("data/ds0/masks_machine/a.png", np.eye(8))
+    assert ltss("gini", "data")["images"] == 1
