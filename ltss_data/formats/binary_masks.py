@@ -1,14 +1,20 @@
 """One binary mask for each class or object of an image. Where they overlap, the smaller lies on top."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from ltss_data.formats.binary_mask_names import (
+    Layer,
+    are_counted,
+    are_named_as_versions,
+    cuts,
+    layer_of,
+    with_objects_unnamed,
+)
 from ltss_data.formats.core.annotations import refuse_further_annotations
 from ltss_data.formats.core.format import Claim, Evidence, Format
 from ltss_data.formats.core.layout import MASK_EXTENSIONS, PICTURE_EXTENSIONS, Layout, Listing, image_ids, stem_of
@@ -16,7 +22,7 @@ from ltss_data.formats.core.left_out import name_left_out
 from ltss_data.formats.core.looks import are_binary_layers, look_of, spread
 from ltss_data.formats.core.mask_search import find_masks
 from ltss_data.formats.core.names import Names, having
-from ltss_data.formats.core.places import MASK_WORDS, place_of
+from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
 from ltss_data.labels.classes import ClassTable, is_background, name_key
 from ltss_data.masks.mask import Mask, UnreadableError, grey_mask
@@ -26,25 +32,8 @@ from ltss_data.support import sources
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
 
-ONLY_CLASS = "object"
 MAX_CLASSES = 1000  # more would be the names of objects
 SAME_REGION = 0.6  # the IoU above which two masks outline one thing
-_SERIES = re.compile(
-    r"(?!class|label|cat)[a-z]+[_ -]?[0-9]+|[0-9]{4}-[0-9-]+", re.IGNORECASE
-)  # as in rater2, or a date
-_SEPARATOR = re.compile(r"[_.\- ]")
-_WORD = rf"({'|'.join(sorted(MASK_WORDS - {'label'}))}|obj|object|inst|instance)"
-_ENDING = re.compile(rf"(^|[_.\- ]){_WORD}([_.\- ]?\(?[0-9]+\)?)?$", re.IGNORECASE)  # as in _mask and _mask_1
-_COUNTER = re.compile(r"(?<=[a-z])(?<!class)(?<!label)[_.\- ]\(?([0-9]+)\)?$|^([0-9]+)[_\-](?=[a-z])", re.IGNORECASE)
-
-
-class Layer(NamedTuple):
-    split: str
-    folder: str  # of its image
-    image: str
-    label: str
-    path: str
-    number: int | None = None  # of the object, as in car_2
 
 
 @dataclass(slots=True)
@@ -107,7 +96,7 @@ def layered(target: Target, found: Names) -> Layout | None:
             place = place_of(folder)
             pictures[place.split or "", stem_of(name)][place.rest] = f"{root}/{folder}{name}"
     parsed = [
-        _layer(str(root), folder, name, pictures, has_splits) for folder, names in masks.items() for name in names
+        layer_of(str(root), folder, name, pictures, has_splits) for folder, names in masks.items() for name in names
     ]
     layers = [layer for layer in parsed if layer]
     is_named = target.format == BinaryMasks.names[0]
@@ -116,9 +105,9 @@ def layered(target: Target, found: Names) -> Layout | None:
             f"{paths[parsed.index(None)]}: its name shows no picture and class. Add the picture, name it like "
             "NAME_CLASS.png, or remove it."
         )
-    if len(layers) < len(paths) or not (is_named or _are_counted(layers)):
+    if len(layers) < len(paths) or not (is_named or are_counted(layers)):
         return None
-    layers = _with_objects_unnamed(layers)
+    layers = with_objects_unnamed(layers)
     if not is_named and _are_versions(layers):
         return None
     spelt = {name_key(label): label for label in sorted({layer.label for layer in layers}, reverse=True)}
@@ -149,69 +138,15 @@ def _with_siblings(target: Target, found: Names) -> Names:
             masks[folder] = found.get(folder, [])
         elif not any(place_of(other).role == "masks" for other in found):
             stems = {stem_of(name) for name in target.tree.files[folder]}
-            led = [name for name in names if any(stem in stems for stem, _ in _cuts(stem_of(name)))]
+            led = [name for name in names if any(stem in stems for stem, _ in cuts(stem_of(name)))]
             flat = [name for name in led if look_of(f"{target.path}/{folder}{name}") == "flat"]
             masks[folder] = flat or found.get(folder, [])
     return {folder: names for folder, names in masks.items() if names}
 
 
-def _cuts(stem: str) -> list[tuple[str, str]]:
-    """What lies before and after each separator, from the last."""
-    return [(stem[: match.start()], stem[match.end() :]) for match in _SEPARATOR.finditer(stem)][::-1]
-
-
-def _layer(root: str, folder: str, name: str, pictures: dict, has_splits: bool) -> Layer | None:
-    place, stem = place_of(folder), _ENDING.sub("", stem_of(name))
-    path = f"{root}/{folder}{name}"
-    split = place.split if has_splits and place.split else "train"
-    folders = place.rest.split("/")[:-1] if has_splits or not place.split else [folder.split("/")[-2]]
-    readings = [(stem, ""), *_cuts(stem), *((above, stem) for above in folders[::-1])]  # each an image and a class
-    readings += [(image, label) for label, image in _cuts(stem)[::-1]]
-    for image, label in readings:
-        if held := pictures.get((split if has_splits else "", image)) or pictures.get(("", image)):
-            own = max((rest for rest in held if place.rest.startswith(rest)), key=len, default=None)
-            if own is None and len(held) > 1:
-                return None
-            own = next(iter(held)) if own is None else own
-            # Pictures that are sorted into folders with their masks, as in benign/ and malignant/, take those classes.
-            further = [above for above in folders if above != image and f"/{above}/" not in f"/{own}"]
-            sorting = [above for above in folders if above != image and not re.search("[0-9]", above)]
-            counter, name = _COUNTER.search(label), _COUNTER.sub("", label)
-            if label and not re.search(r"[^\W\d_]", label) and image not in folders:
-                return Layer(split, own, image, further[-1], path) if further else None
-            number = int(counter[1] or counter[2]) if counter else None
-            return Layer(
-                split, own, image, next(filter(None, [name, *further[-1:], *sorting[-1:]]), ONLY_CLASS), path, number
-            )
-    return None if pictures else _without_picture(split, folders, stem, path)
-
-
-def _without_picture(split: str, folders: list[str], stem: str, path: str) -> Layer | None:
-    """An image's name is the part that has a digit."""
-    if not folders:
-        image, label = next(iter(_cuts(_COUNTER.sub("", stem))), (stem, ""))
-        return Layer(split, "", image, label, path) if label.isalpha() else Layer(split, "", stem, ONLY_CLASS, path)
-    label, image = sorted([folders[-1], stem], key=lambda part: bool(re.search("[0-9]", part)))
-    if re.search("[0-9]", label) or not re.search("[0-9]", image):
-        return None
-    return Layer(split, "".join(f"{above}/" for above in folders[:-1]), image, label or ONLY_CLASS, path)
-
-
-def _are_counted(layers: list[Layer]) -> bool:
-    """Whether the numbers in the names count objects. In gleason_3 and in NAME/2.png, they may be classes."""
-    by_image, by_class = defaultdict(set), defaultdict(set)
-    for layer in layers:
-        if layer.number is not None:
-            by_image[layer[:3]].add(layer.number)
-            by_class[layer[:4]].add(layer.number)
-    count_up = (all(max(own) <= len(own) for own in groups.values()) for groups in (by_image, by_class))
-    return any(count_up) and not any(layer.label.isdecimal() and f"/{layer.image}/" in layer.path for layer in layers)
-
-
 def _are_versions(layers: list[Layer]) -> bool:
     """Whether the supposed classes are rather drafts, raters or videos."""
-    labels = {layer.label for layer in layers}
-    if (ONLY_CLASS in labels and len(labels) > 1) or any(map(_SERIES.fullmatch, labels)):
+    if are_named_as_versions(layers):
         return True
     by_image: dict[tuple, dict[str, str]] = defaultdict(dict)
     for layer in layers:
@@ -222,17 +157,6 @@ def _are_versions(layers: list[Layer]) -> bool:
             one, other = _inside(first), _inside(second)
             overlaps.append(np.count_nonzero(one & other) > SAME_REGION * np.count_nonzero(one | other))
     return bool(2 * sum(overlaps) > len(overlaps))
-
-
-def _with_objects_unnamed(layers: list[Layer]) -> list[Layer]:
-    """In a folder for each image, numbers and digests tell objects apart, and not classes."""
-    uses = Counter(layer.label for layer in layers)
-    is_named = {label: not re.search("[0-9]", label) or (uses[label] > 1 and not label.isdecimal()) for label in uses}
-    in_own_folder = (f"/{layer.image}/" in layer.path for layer in layers)
-    return [
-        layer._replace(label=ONLY_CLASS) if own and not is_named[layer.label] else layer
-        for layer, own in zip(layers, in_own_folder)
-    ]
 
 
 def _listing(layers: list[Layer], values: dict[str, int], pictures: dict) -> Listing:
