@@ -12,7 +12,7 @@ from ltss_data.figures.overlays import class_colours
 from ltss_data.formats.coco.masks import polygon_patch
 from ltss_data.formats.core.annotations import AnnotationKind
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
-from ltss_data.formats.core.layout import SPLITS, split_named, stem_of
+from ltss_data.formats.core.layout import SPLITS, split_along, split_named, stem_of
 from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
 from ltss_data.formats.core.target import Target
 from ltss_data.formats.core.writer import Writer
@@ -100,7 +100,7 @@ def _images(root: Path, path: Path, document: Element, listed: list[str]) -> Ite
     task_subset = document.findtext("meta/*/subset")
     relative = path.relative_to(root)
     folder = relative.as_posix().removesuffix(path.name)
-    own_split = next(filter(None, map(split_named, relative.parts[::-1])), None)
+    own_split = split_along(relative)
     for row, (image, name) in zip(stated, zip(elements, names)):
         drawn = sorted((shape for shape in image if "label" in shape.attrib), key=lambda e: int(e.get("z_order", 0)))
         shapes = [Shape(e.attrib["label"], _KINDS.get(e.tag, "mark"), (e.tag, e.attrib)) for e in drawn]  # type: ignore[arg-type]

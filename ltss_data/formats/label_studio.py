@@ -15,7 +15,7 @@ from numba import njit
 from ltss_data.formats.coco.masks import polygon_patch
 from ltss_data.formats.core.annotations import AnnotationKind
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
-from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_named, stem_of
+from ltss_data.formats.core.layout import PICTURE_EXTENSIONS, split_along, split_named, stem_of
 from ltss_data.formats.core.picture_paths import match_pictures, picture_paths
 from ltss_data.formats.core.places import place_of
 from ltss_data.formats.core.target import Target
@@ -126,7 +126,7 @@ def _images(target: Target, root: Path, paths: list[Path], listed: list[str]) ->
     names = names if len(set(names)) == len(names) else list(stated.values())
     relative = path.relative_to(root)
     folder = relative.as_posix().removesuffix(path.name)
-    own_split = next(filter(None, map(split_named, relative.parts[::-1])), None)
+    own_split = split_along(relative)
     images, unlabelled, several = [], [], 0
     for row, (file, task), name in zip(stated, tasks, names):
         done = [annotation for annotation in task.annotations + task.completions if not annotation.was_cancelled]

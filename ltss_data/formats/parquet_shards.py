@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from ltss_data.formats.core.annotations import AnnotationKind, Annotations
 from ltss_data.formats.core.format import Claim, Evidence, Format
-from ltss_data.formats.core.layout import Layout, Listing, split_named, stem_of, words
+from ltss_data.formats.core.layout import Layout, Listing, split_along, stem_of, words
 from ltss_data.formats.core.left_out import name_left_out
 from ltss_data.formats.core.places import MASK_WORDS, PICTURE_WORDS
 from ltss_data.formats.core.target import Target
@@ -99,7 +99,7 @@ class ParquetShards(Format):
         root, by_split = target.path if target.is_folder else target.path.parent, defaultdict(list)
         if not paths[0].is_file():
             raise InputError(f"{paths[0]}: Parquet files in an archive are not read. Unpack it.")
-        named = {path: next(filter(None, map(split_named, path.relative_to(root).parts[::-1])), None) for path in paths}
+        named = {path: split_along(path.relative_to(root)) for path in paths}
         paths = [path for path in paths if named[path] or not any(named.values())]  # and not holdout-00000-of-00001
         for path in paths:
             by_split[named[path] or "train"].append(path)

@@ -10,7 +10,7 @@ import numpy as np
 from ltss_data.formats.core.annotations import AnnotationKind, Annotations
 from ltss_data.formats.core.drawings import Drawing, Drawings, DrawnFormat, Shape
 from ltss_data.formats.core.id_lists import SPLIT_HEADINGS
-from ltss_data.formats.core.layout import split_named, stem_of
+from ltss_data.formats.core.layout import split_along, split_named, stem_of
 from ltss_data.formats.core.looks import spread
 from ltss_data.formats.core.picture_paths import photos_for
 from ltss_data.formats.core.target import Target
@@ -123,7 +123,7 @@ def _images(path: Path, root: Path, photos: str) -> list[Drawing]:
             height, width = (parse_number(plain_number(column.cells[row])) for column in (heights, widths))
             if not (height and width) or sizes.setdefault(name, (height, width)) != (height, width):
                 raise table.error(line, "the height and width must be whole numbers, and the same for all of an image.")
-    split = next(filter(None, map(split_named, path.relative_to(root).parts[::-1])), "train")
+    split = split_along(path.relative_to(root)) or "train"
     pictures = photos_for(photos, split, {name: name for name in shapes})
     return [
         Drawing(str(path), name, split_of.get(name, split), own, pictures.get(name), sizes.get(name))

@@ -11,7 +11,7 @@ from ltss_data.formats.coco.documents import Category, Document, key_of
 from ltss_data.formats.coco.masks import VOID, PaintedMask, PanopticMask
 from ltss_data.formats.coco.pictures import Entry, Pictures
 from ltss_data.formats.coco.shapes import Rle, are_fractions, readable_shapes
-from ltss_data.formats.core.layout import SPLITS, Layout, Listing, image_ids, split_named, stem_of
+from ltss_data.formats.core.layout import SPLITS, Layout, Listing, image_ids, split_along, stem_of
 from ltss_data.labels.classes import ClassTable
 from ltss_data.masks.read import MaskFile
 from ltss_data.support import sources
@@ -44,8 +44,7 @@ def coco_layout(root: Path, paths: list[Path], format: str | None) -> Layout:
         raise InputError(f"{root} has no {format} file, but {formats[0]}. Leave --format out.")
     by_split = defaultdict(list)
     for document in sorted(documents, key=lambda document: document.is_stuff):
-        parts = document.path.relative_to(root).parts[::-1]
-        by_split[next(filter(None, map(split_named, parts)), "train")].append(document)
+        by_split[split_along(document.path.relative_to(root)) or "train"].append(document)
     for split, rivals in by_split.items():
         if len(rivals) > len({document.is_stuff for document in rivals}):
             raise InputError(

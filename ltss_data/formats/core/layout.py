@@ -147,6 +147,11 @@ def split_named(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def split_along(path: Path) -> str | None:
+    """The split that a relative path states: in the file's name, or else in the nearest folder's that has one."""
+    return next(filter(None, map(split_named, path.parts[::-1])), None)
+
+
 def folder_split(name: str, other_words: Collection[str] = ()) -> str | None:
     """As `split_named`, for a name that says nothing else: "train_station" is no split."""
     fillers = (*_SPLIT_FILLERS, *other_words)

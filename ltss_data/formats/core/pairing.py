@@ -18,10 +18,10 @@ from ltss_data.formats.core.layout import (
     Listing,
     folder_split,
     stem_of,
-    words,
 )
 from ltss_data.formats.core.looks import look_of, spread
 from ltss_data.formats.core.names import MASK_SUFFIXES, PICTURE_SUFFIXES, Names, having, lacking, shared_suffix
+from ltss_data.formats.core.picture_paths import scenes_of
 from ltss_data.formats.core.places import MASK_WORDS, is_illustration, place_of
 from ltss_data.masks.read import MaskFile
 from ltss_data.support import sources
@@ -171,11 +171,9 @@ def _pictures(root: Path, candidates: Names, split: str | None, mask_stems: set[
 
 def _by_scene(root: Path, masks: Files, pictures: Files) -> Files:
     """Scenes are often named SCENE_PRODUCT, as in Spain_73_LabelHand and Spain_73_S2Hand."""
-    scenes, _, endings = zip(*(stem.rpartition("_") for stem in masks.stems))
-    is_named_so = all(scenes) and len(set(scenes)) == len(scenes) and len(set(endings)) == 1
-    if not is_named_so or MASK_WORDS.isdisjoint(words(endings[0])):
+    mask_of = dict(zip(scenes_of(masks.stems), masks.stems))
+    if len(mask_of) < len(masks.stems):  # they are not named so, or a scene repeats
         return pictures
-    mask_of = dict(zip(scenes, masks.stems))
     fitting = [row for row, stem in enumerate(pictures.stems) if stem.rpartition("_")[0] in mask_of]
     if len(products := {pictures.stems[row].rpartition("_")[2] for row in fitting}) != 1:
         if products:

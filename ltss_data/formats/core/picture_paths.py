@@ -44,13 +44,18 @@ def photos_for(folder: str, split: str, stated: dict[str, str]) -> dict[str, Pic
     return {image_id: PictureFile(f"{folder}/{path}") for image_id, path in _awarded(claims).items()}
 
 
+def scenes_of(masks: Collection[str]) -> list[str]:
+    """Empty unless all are named SCENE_LABEL with one word for masks, as in Spain_73_LabelHand."""
+    scenes, kinds = [mask.rpartition("_")[0] for mask in masks], {mask.rpartition("_")[2] for mask in masks}
+    return scenes if all(scenes) and len(kinds) == 1 and not MASK_WORDS.isdisjoint(words(min(kinds))) else []
+
+
 def _renamed_by_scene(stated: dict[str, str], endings: Collection[str]) -> dict[str, str]:
     """Each mask SCENE_LABEL as its picture SCENE_PRODUCT, if the pictures are all of one product."""
     products = {ending.rpartition("_")[2] for ending in endings if "/" not in ending}
-    kinds = {path.rpartition("_")[2] for path in stated.values()}
-    if len(products) != 1 or len(kinds) != 1 or MASK_WORDS.isdisjoint(words(min(kinds))):
+    if len(products) != 1 or not (scenes := scenes_of(stated.values())):
         return stated
-    return {image_id: f"{path.rpartition('_')[0]}_{min(products)}" for image_id, path in stated.items()}
+    return {image_id: f"{scene}_{min(products)}" for image_id, scene in zip(stated, scenes)}
 
 
 def match_pictures(root: Path, document: Path, stated: dict[str, str], paths: list[str]) -> dict[str, str]:
