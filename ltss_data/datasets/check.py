@@ -1,7 +1,7 @@
 """Everything that would spoil training, found before it starts."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations
@@ -17,6 +17,7 @@ from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, SizeError, as_image, as_picture
 from ltss_data.masks.pillow import open_image
+from ltss_data.masks.ranges import in_own_ranges
 from ltss_data.support.errors import InputError, some
 from ltss_data.support.parallel import map_chunks
 
@@ -31,6 +32,7 @@ KINDS = {
     "mask without image": (True, "Add an image of the same name, or remove the mask."),
     "image without mask": (True, "Add a mask of the same name, or remove the image. As it is, it is never used."),
     "size mismatch": (True, "Export the mask at the image's size."),
+    "other bands": (True, "Give all images the same bands."),
     "value outside the class table": (True, "Add it to the class table, pass --ignore VALUE, or correct the mask."),
     "identical images in two splits": (True, "Remove one of them: the score would count an image that was trained on."),
     "the same photo in two splits": (
@@ -65,6 +67,7 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
     dataset = as_dataset(dataset)
     findings: list[Finding] = []
     copies: dict[bytes, list[tuple[str, str]]] = defaultdict(list)  # pixels → split and path
+    bands: dict[str, int] = {}  # by path
     identities: dict[str, list[Identity]] = {}
     for name in [splits] if isinstance(splits, str) else splits or dataset.split_names:
         dataset.require_split(name)
@@ -74,12 +77,15 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
         if split.legend or not split.listing:
             findings += _check_classes(split, name)
         if split.listing:
-            findings += _check_pictures(split, name, copies, whole=not isinstance(dataset, Subset), workers=workers)
+            findings += _check_pictures(
+                split, name, copies, bands, whole=not isinstance(dataset, Subset), workers=workers
+            )
             with suppress(InputError):  # it is a finding of the pictures
                 identities[name] = identify(dataset, split)
     if isinstance(dataset, MaskDataset) and any(finding.kind == "image without mask" for finding in findings):
         paired = _paired_pictures(dataset)  # splits may share a folder
         findings = [found for found in findings if found.kind != "image without mask" or found.file not in paired]
+    findings += _check_bands(bands)
     for (split_name, path), *others in copies.values():
         twins = [(other, twin) for other, twin in others if other != split_name]
         findings += [
@@ -91,6 +97,12 @@ def check_dataset(dataset: DatasetLike, splits: list[str] | None = None, workers
     if "val" not in dataset.split_names:
         findings.append(Finding("no val split", str(dataset.path), "a model could not be scored"))
     return sorted(dict.fromkeys(findings), key=lambda finding: list(KINDS).index(finding.kind))
+
+
+def _check_bands(bands: dict[str, int]) -> Iterator[Finding]:
+    for usual, _ in Counter(bands.values()).most_common(1):
+        for path in (path for path, count in bands.items() if count != usual):
+            yield Finding("other bands", path, f"it is read with {bands[path]} bands, and most images with {usual}")
 
 
 def _check_copies(identities: dict[str, list[Identity]]) -> Iterator[Finding]:
@@ -141,7 +153,12 @@ def _check_classes(split: Split, name: str) -> Iterator[Finding]:
 
 
 def _check_pictures(
-    split: Split, name: str, copies: dict[bytes, list[tuple[str, str]]], whole: bool, workers: int | None
+    split: Split,
+    name: str,
+    copies: dict[bytes, list[tuple[str, str]]],
+    bands: dict[str, int],
+    whole: bool,
+    workers: int | None,
 ) -> Iterator[Finding]:
     assert split.listing is not None and split.counts.sizes is not None
     masks = split.listing.masks
@@ -162,32 +179,34 @@ def _check_pictures(
             yield Finding("image without mask", pictures[key].path, "no mask has its name")
     sizes = dict(zip(split.ids, map(tuple, split.counts.sizes.tolist())))
 
-    def inspect(chunk: Sequence[str]) -> list[tuple[str, bytes | None, list[Finding]]]:
+    def inspect(chunk: Sequence[str]) -> list[tuple[str, bytes | None, int, list[Finding]]]:
         return [(pictures[key].path, *_inspect(pictures[key], sizes.get(key))) for key in chunk]
 
     for results in map_chunks(
         inspect, [key for key in ids if key in pictures], f"Checking {name} images", split.workers(workers)
     ):
-        for path, digest, found in results:
+        for path, digest, count, found in results:
             yield from found
             if digest:
                 copies[digest].append((name, path))
+                bands[path] = count
 
 
-def _inspect(picture: PictureFile, mask_size: tuple[int, int] | None) -> tuple[bytes | None, list[Finding]]:
-    """A digest of the decoded pixels, and what is wrong."""
+def _inspect(picture: PictureFile, mask_size: tuple[int, int] | None) -> tuple[bytes | None, int, list[Finding]]:
+    """A digest of the decoded pixels, their number of bands, and what is wrong."""
     findings = []
     try:
         try:
-            pixels = as_image(picture.read(mask_size))
+            pixels = picture.read(mask_size)
         except SizeError as error:
             findings.append(Finding("size mismatch", picture.path, str(error)))
-            pixels = as_image(picture.read())
+            pixels = picture.read()
+        pixels = in_own_ranges(picture, pixels)
         if turn := picture.exif_turn():
-            findings.append(Finding("EXIF rotation", picture.path, _describe_turn(picture, turn[0], pixels)))
+            findings.append(Finding("EXIF rotation", picture.path, _describe_turn(picture, turn[0], as_image(pixels))))
     except UnreadableError as error:
-        return None, [Finding("unreadable image", picture.path, str(error))]
-    return hashlib.sha256(f"{pixels.size}".encode() + pixels.tobytes()).digest(), findings
+        return None, 0, [Finding("unreadable image", picture.path, str(error))]
+    return hashlib.sha256(f"{pixels.shape}".encode() + pixels.tobytes()).digest(), pixels.shape[-1], findings
 
 
 def _describe_turn(picture: PictureFile, orientation: int, as_read: "Image.Image") -> str:

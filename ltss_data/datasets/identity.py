@@ -12,10 +12,12 @@ import numpy as np
 from ltss_data.datasets.dataset import Dataset, Split, workers_for
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.formats.labelme import EmbeddedPicture
-from ltss_data.masks.copies import SIDE, candidates, is_copy, thumbnail_of
+from ltss_data.masks.channels import with_further_channels
+from ltss_data.masks.copies import MIN_CONTRAST, SIDE, candidates, is_copy, is_copy_in_every_band, thumbnail_of
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.nifti import is_volume
 from ltss_data.masks.pictures import PictureFile, as_image
+from ltss_data.masks.ranges import in_own_ranges
 from ltss_data.stats.parquet import bytes_column, number_column, read_table, write_table
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import Stored
@@ -82,12 +84,15 @@ def identity_of(split: Split, image_id: str, stamp: int = 0) -> Identity:
 
 
 def picture_identity(image_id: str, file: PictureFile, picture: np.ndarray) -> Identity:
+    """`picture` is the file as it is read by default, so that no run's scaling changes what it is."""
     image, content = as_image(picture), picture.tobytes() if is_volume(file.path) else file.data()
     if all(low == high for low, high in image.getextrema()):  # type: ignore[misc]
         content += image_id.encode()  # blank pictures are alike without being copies of each other
-    return Identity(
-        image_id, file.path, 0, _digest(content), 0, image.width * image.height, thumbnail_of(image).tobytes()
-    )
+    thumbnail = thumbnail_of(image)
+    if picture.ndim == 3 and picture.shape[2] > 3 and np.ptp(thumbnail) < MIN_CONTRAST:
+        bands = np.split(picture, picture.shape[2], axis=2)
+        thumbnail = max((thumbnail_of(as_image(band)) for band in bands), key=lambda each: int(np.ptp(each)))
+    return Identity(image_id, file.path, 0, _digest(content), 0, image.width * image.height, thumbnail.tobytes())
 
 
 def _digest(*parts: bytes | memoryview) -> int:
@@ -144,14 +149,24 @@ def _thumbnails(identities: list[Identity], rows: list[int]) -> np.ndarray:
 def _same_photo(first: Identity, second: Identity, has_rivals: bool) -> bool:
     if is_volume(first.path) or is_volume(second.path):  # their digests are of their voxels, and have told already
         return False
-    files = [
-        (EmbeddedPicture if each.path.lower().endswith(".json") else PictureFile)(each.path) for each in (first, second)
-    ]
     with suppress(UnreadableError):
-        if [_digest(file.data()) for file in files] == [first.picture, second.picture]:
-            return is_copy(as_image(files[0].read()), as_image(files[1].read()))
+        if (one := _file_of(first)) and (other := _file_of(second)):
+            ours, theirs = one.read(), other.read()
+            if ours.shape[2] == theirs.shape[2] != 3:
+                return is_copy_in_every_band(in_own_ranges(one, ours), in_own_ranges(other, theirs))
+            return is_copy(as_image(ours), as_image(theirs))
     # At this size faint pictures look alike, and so do the frames of a fixed camera, which come in numbers.
     return not has_rivals and max(first.thumbnail) - min(first.thumbnail) > 64
+
+
+def _file_of(identity: Identity) -> PictureFile | None:
+    """None if it has changed."""
+    path = identity.path
+    for opened in [EmbeddedPicture] if path.lower().endswith(".json") else [PictureFile, with_further_channels]:
+        data = (file := opened(path)).data()
+        if identity.picture == _digest(data) or identity.picture == _digest(data, identity.image.encode()):
+            return file
+    return None
 
 
 def write_identities(path: Path, identities: list[Identity]) -> None:

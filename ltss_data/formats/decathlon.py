@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -27,6 +28,13 @@ _CHANNEL = re.compile(r"(.+)_[0-9]{4}")
 
 class DatasetJson(msgspec.Struct):
     labels: dict[str, str | int | list[int]]  # value → name in the Decathlon, and name → value in nnU-Net
+    modality: Any = None  # each channel's name by its number, in the Decathlon
+    channel_names: Any = None  # and in nnU-Net
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        names = self.channel_names or self.modality
+        return tuple(str(names.get(str(at), "")) for at in range(len(names))) if isinstance(names, dict) else ()
 
 
 class Decathlon(Format):
@@ -41,13 +49,14 @@ class Decathlon(Format):
 
     def _layout(self, target: Target, root: Path) -> Layout:
         listed = {split: _files(root / f"labels{ending}") for split, ending in _FOLDERS.items()}
+        stated = read_json(root / FILE, DatasetJson)
         splits = {
-            split: partial(_listing, masks, root / f"images{_FOLDERS[split]}")
+            split: partial(_listing, masks, root / f"images{_FOLDERS[split]}", stated.modalities)
             for split, masks in listed.items()
             if masks
         }
         read = str(root / FILE), *(f"{root}/images{_FOLDERS[split]}/" for split in splits)
-        classes = {"declared": _classes(root / FILE)}
+        classes = {"declared": _classes(root / FILE, stated)}
         return target.audited(Layout(self.name, dict(splits), classes, reads=lambda path: path.startswith(read)), root)
 
 
@@ -61,19 +70,19 @@ def _files(folder: Path) -> dict[str, str]:
     return dict(sorted(paths.items()))
 
 
-def _listing(masks: dict[str, str], folder: Path) -> Listing:
+def _listing(masks: dict[str, str], folder: Path, modalities: tuple[str, ...]) -> Listing:
     def pictures() -> dict[str, PictureFile]:
         channels = defaultdict(list)
         for stem, path in _files(folder).items():
             numbered = _CHANNEL.fullmatch(stem)
             channels[numbered[1] if numbered and stem not in masks else stem].append(path)
-        return {case: channel_files(paths, masks.get(case)) for case, paths in channels.items()}
+        return {case: channel_files(paths, masks.get(case), modalities) for case, paths in channels.items()}
 
     return Listing({case: MaskFile(path) for case, path in masks.items()}, pictures)
 
 
-def _classes(path: Path) -> ClassTable:
-    labels = read_json(path, DatasetJson).labels
+def _classes(path: Path, stated: DatasetJson) -> ClassTable:
+    labels = stated.labels
     if any(isinstance(value, list) for value in labels.values()):
         raise InputError(
             f"{path}: its labels are regions that overlap. Give each value of the masks a name of its own."

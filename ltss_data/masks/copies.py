@@ -43,9 +43,25 @@ def candidates(thumbnails: np.ndarray, among: np.ndarray | None = None) -> np.nd
 
 
 def is_copy(first: Image.Image, second: Image.Image) -> bool:
-    differences = np.abs(thumbnail_of(first)[_TURNED_PIXELS].astype(int) - thumbnail_of(second)).max(axis=1)
+    return _are_copies([(first, second)])
+
+
+def is_copy_in_every_band(first: np.ndarray, second: np.ndarray) -> bool:
+    """Of two (H, W, bands) pictures. A band that is blank in both says nothing."""
+    pairs = zip(np.moveaxis(first, 2, 0), np.moveaxis(second, 2, 0))
+    return _are_copies(
+        [(Image.fromarray(one), Image.fromarray(other)) for one, other in pairs if np.ptp(one) or np.ptp(other)]
+    )
+
+
+def _are_copies(pairs: list[tuple[Image.Image, Image.Image]]) -> bool:
+    """All under the same turn."""
+    differences = np.zeros(len(_TURNS), int)
+    for first, second in pairs:
+        own = np.abs(thumbnail_of(first)[_TURNED_PIXELS].astype(int) - thumbnail_of(second)).max(axis=1)
+        differences = np.maximum(differences, own)
     turns = (turn for turn, difference in zip(_TURNS, differences) if difference <= MAX_DIFFERENCE)
-    return any(_is_saved_again(_turned(first, turn), second) for turn in turns)
+    return any(all(_is_saved_again(_turned(first, turn), second) for first, second in pairs) for turn in turns)
 
 
 def _is_saved_again(first: Image.Image, second: Image.Image) -> bool:

@@ -15,8 +15,6 @@ from ltss_data.support.files import atomic
 EXTENSIONS = (".nii", ".nii.gz")
 MAX_CHANNELS = 16
 THICK = 1.5  # times the finest spacing, from which an axis is the one that was scanned in slices
-FAT = -50  # in Hounsfield units. Fat and air lie below it, and no MRI does, even when it is standardised
-CT_WINDOW = (-1024, -160, 240, 2000), (0, 48, 224, 255)  # most of the levels go to soft tissue
 _GZIP = b"\x1f\x8b"
 
 
@@ -79,15 +77,3 @@ class Volume:
         image.header["cal_min"] = image.header["cal_max"] = 0
         with atomic(path) as temporary:
             temporary.write_bytes(gzip.compress(image.to_bytes(), 1, mtime=0))
-
-
-def eight_bit_levels(voxels: np.ndarray) -> np.ndarray:
-    """Of one channel. CT has units, and so one window. MRI has none, so each volume gets its own range."""
-    known = voxels[np.isfinite(voxels)][:: max(1, voxels.size >> 21) | 1]
-    window: Any = (0, 1), (0, 255)
-    if known.size and (known < FAT).mean() > 0.001:
-        window = CT_WINDOW
-    elif known.size and known.min() < known.max():
-        # A stripped skull leaves a blank around the brain, which would decide the percentiles.
-        window = (known.min(), np.percentile(known[known > known.min()], 99.9)), (0, 255)
-    return np.stack([np.interp(np.nan_to_num(part, nan=-np.inf), *window).round().astype(np.uint8) for part in voxels])

@@ -94,8 +94,7 @@ class PictureFile:
     @contextmanager
     def scene(self) -> Iterator["TiffPage | None"]:
         """Its open page, if it is read by windows."""
-        is_tiff = self.path.lower().endswith(tiff.EXTENSIONS) and sources.is_file(self.path)
-        if is_tiff and sources.read(self.path, 4) in tiff.SIGNATURES:
+        if tiff.is_tiff(self.path):
             with sources.open_file(self.path) as file, tiff.open_page(file) as page:
                 if tiff.has_windows(page):
                     yield page
@@ -139,6 +138,10 @@ class SizeError(UnreadableError):
     """A picture and its mask differ in size."""
 
 
+class BandsError(UnreadableError):
+    """A picture has other bands than a run takes."""
+
+
 def as_picture(image: "Image.Image | np.ndarray", scaling: Scaling = "own") -> np.ndarray:
     """From a Pillow image, or an (H, W) or (H, W, bands) array. Of four bands the last is alpha."""
     if isinstance(image, np.ndarray):
@@ -151,13 +154,14 @@ def as_picture(image: "Image.Image | np.ndarray", scaling: Scaling = "own") -> n
     if image.mode == "P":
         image = image.convert("RGBA")  # it may have transparency
     if isinstance(scaling, Bands):
-        return levels_of(Raster(np.asarray(image.convert("RGBA" if scaling.total == 4 else "RGB"))), scaling)
+        has_fourth = scaling.total == 4 and (image.has_transparency_data or 4 not in scaling.chosen)
+        return levels_of(Raster(np.asarray(image.convert("RGBA" if has_fourth else "RGB"))), scaling)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def require_channels(picture: np.ndarray, channels: int) -> np.ndarray:
     if picture.shape[-1] != channels:
-        raise UnreadableError(f"it has {picture.shape[-1]} bands, where the run takes {channels}")
+        raise BandsError(f"it has {picture.shape[-1]} bands, where the run takes {channels}")
     return picture
 
 
@@ -203,7 +207,8 @@ def _exact_decoder(file: IO[bytes], every_band: bool) -> Callable[[bytes], Raste
 
 def levels_of(raster: Raster, scaling: Scaling) -> np.ndarray:
     if isinstance(scaling, Bands):
-        _require_total(raster.samples.shape[2], scaling)
+        is_grey = scaling.total == 1 and raster.samples.shape[2] == 3 and not np.ptp(raster.samples, axis=2).any()
+        _require_total(1 if is_grey else raster.samples.shape[2], scaling)
         bands = zip(scaling.chosen, scaling.ranges)
         return _grey_as_three(np.dstack([eight_bits(raster.band(number - 1), span) for number, span in bands]))
     if scaling == "type":
@@ -217,7 +222,7 @@ def _grey_as_three(levels: np.ndarray) -> np.ndarray:
 
 def _require_total(total: int, bands: Bands) -> None:
     if total != bands.total:
-        raise UnreadableError(f"it has {plural(total, 'band')}, and the training pictures have {bands.total}")
+        raise BandsError(f"it has {plural(total, 'band')}, and the training pictures have {bands.total}")
 
 
 def _range_of_type(samples: np.ndarray) -> tuple[float, float]:

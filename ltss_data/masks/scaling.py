@@ -6,15 +6,17 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from ltss_data.masks.intensities import Rule
 from ltss_data.masks.raster import Raster
 
 
-class Bands(msgspec.Struct, frozen=True):
+class Bands(msgspec.Struct, frozen=True, omit_defaults=True):
     """For pictures whose bands are not those of a photo, and may each have a unit of its own."""
 
     chosen: tuple[int, ...]  # counted from 1
     total: int  # in a file
-    ranges: tuple[tuple[float, float], ...]  # of each chosen one
+    ranges: tuple[tuple[float, float] | None, ...]  # of each chosen one; None is each picture's own
+    volume_rules: tuple[Rule, ...] = ()  # of each channel in a file
 
 
 # The values that become 0 and 255; or each picture's own range; or its type's, which runs of format 1 were trained on.

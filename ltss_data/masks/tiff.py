@@ -33,6 +33,10 @@ _PILLOW_CODECS = (*_PLAIN_CODECS, 2, 3, 4, 5, 6, 7, 34925, 50000)  # also fax, L
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its complaints name no file
 
 
+def is_tiff(path: str) -> bool:
+    return path.lower().endswith(EXTENSIONS) and sources.is_file(path) and sources.read(path, 4) in SIGNATURES
+
+
 @contextmanager
 def open_page(file: IO[bytes]) -> Iterator["TiffPage"]:
     """The file's one image. Reduced copies, as in aerial and pathology pyramids, and validity masks may follow it."""
@@ -82,7 +86,7 @@ def windows(page: "TiffPage") -> Iterator[tuple[int, int, int, Raster]]:
 
 def georeference(path: str) -> list[tuple]:
     """The tags that place a GeoTIFF on the earth. Any other file has none."""
-    if not path.lower().endswith(EXTENSIONS) or sources.read(path, 4) not in SIGNATURES:
+    if not is_tiff(path):
         return []
     with sources.open_file(path) as file, open_page(file) as page:
         tags = [tag for tag in page.tags if tag.code in _GEO_TAGS and page.tags.valueof(ORIENTATION, 1) == 1]

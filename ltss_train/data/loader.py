@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ltss_data.datasets.dataset import Split
+from ltss_data.masks.pictures import BandsError, require_channels
 from ltss_data.support.errors import InputError
 from ltss_data.support.progress import log
 from ltss_train.data.augment import Augmentation, Crop
@@ -55,9 +56,10 @@ class Batches(Dataset):
 
         def load(row: int) -> Crop:
             picture, labels = self.split.sample(image_id := self.split.ids[row])
-            if picture.shape[2] != self.settings.input_channels:
-                raise InputError(f"{self.split.origin}: image {image_id} has other bands than the first. Replace it.")
-            return augment(picture, labels, rng)
+            try:
+                return augment(require_channels(picture, self.settings.input_channels), labels, rng)
+            except BandsError as error:  # its file was replaced after the run began
+                raise InputError(f"{self.split.origin}, image {image_id}: {error}. Replace it.") from error
 
         crop = load(row)
         for paste in self.pastes:

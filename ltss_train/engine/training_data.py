@@ -7,11 +7,11 @@ from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.identity import Identity, identify, require_readable
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.masks.pictures import Scaling
-from ltss_data.masks.ranges import band_ranges, value_range
+from ltss_data.masks.ranges import band_ranges, value_range, with_other_bands
 from ltss_data.masks.scaling import Bands
 from ltss_data.runs.leaks import changed_images, describe_seen, seen_images
 from ltss_data.runs.run import Run
-from ltss_data.support.errors import InputError, bullets
+from ltss_data.support.errors import InputError, bullets, plural
 from ltss_data.support.progress import log
 from ltss_train.data.tiles import TileSplit
 from ltss_train.methods import method_named
@@ -26,6 +26,15 @@ def training_pictures(dataset: Dataset, images: Split) -> list[Identity]:
     identities = identify(dataset, images)
     require_readable(identities, images)
     return identities
+
+
+def require_bands(split: Split, channels: int) -> None:
+    if causes := with_other_bands([split.pictures[image_id] for image_id in split.ids], split.scaling, channels):
+        listed = bullets((f"{path}: {cause}" for path, cause in causes.items()), 5)
+        raise InputError(
+            f"{split.origin}: the bands of {plural(len(causes), 'picture')} differ from those of the first training "
+            f"picture:{listed}Give all pictures the same bands."
+        )
 
 
 def require_unchanged(run: Run, images: Split, identities: list[Identity], seen: list[Identity]) -> None:
@@ -46,8 +55,11 @@ def scaling_for(stages: Stages) -> Scaling:
     if any(method_named(name).second_stage for name in stages.settings.methods):
         return inherited
     pictures = [images.pictures[image_id] for image_id in images.ids]
+    if images.has_volumes:
+        return band_ranges(pictures, stages.settings.bands)
     if stages.settings.bands or stages.settings.input_channels != 3:
-        return inherited if isinstance(inherited, Bands) else band_ranges(pictures, stages.settings.bands)
+        suits = isinstance(inherited, Bands) and not inherited.volume_rules
+        return inherited if suits else band_ranges(pictures, stages.settings.bands)
     found = value_range(pictures)
     if found is None:
         return "own"
@@ -90,6 +102,7 @@ def validation_split(dataset: Dataset, split: str, stages: Stages, seen: list[Id
     try:
         val = replace(dataset.split("val"), classes=stages.images.classes, scaling=stages.images.scaling)
         val.require_pictures()
+        require_bands(val, stages.settings.input_channels)
     except InputError:
         if stages.settings.eval_every:
             raise

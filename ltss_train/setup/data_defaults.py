@@ -10,7 +10,7 @@ from ltss_data.datasets.dataset import Split
 from ltss_data.formats.core.layout import JPEG_EXTENSIONS, stem_of
 from ltss_data.labels.sides import find_sides
 from ltss_data.masks.channels import ChannelFiles
-from ltss_data.masks.ranges import band_count
+from ltss_data.masks.ranges import band_count, total_bands
 from ltss_data.support.config_files import convert
 from ltss_data.support.errors import InputError, plural, some
 from ltss_data.support.progress import log
@@ -26,8 +26,10 @@ def channels_for(split: Split, bands: object) -> dict[str, Any]:
     first = None
     with suppress(InputError):  # training reports it
         first = split.pictures.get(split.ids[0])
-    if first and chosen and max(chosen) > (total := band_count(first, every_band=True)):
-        raise InputError(f"--bands counts from 1, and {first.path} has {plural(total, 'band')}.")
+    if first and chosen:
+        total = total_bands([split.pictures[image_id] for image_id in split.ids if image_id in split.pictures])
+        if max(chosen) > total:
+            raise InputError(f"--bands counts from 1, and {first.path} has {plural(total, 'band')}.")
     count = len(chosen) or (band_count(first) if first and not first.path.lower().endswith(JPEG_EXTENSIONS) else 3)
     files = first.paths if isinstance(first, ChannelFiles) else [first.path] if first else []
     is_numbered = bool(files) and stem_of(files[0]).endswith(f"{split.ids[0].rpartition('/')[2]}_0000")

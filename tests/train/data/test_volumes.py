@@ -20,9 +20,11 @@ from helpers import (
     save,
     write,
 )
-from ltss_data import open_dataset
-from ltss_data.masks.nifti import Volume, eight_bit_levels
-from ltss_train import plan, resume
+from ltss_data import Run, open_dataset
+from ltss_data.masks.intensities import eight_bit_levels
+from ltss_data.masks.nifti import Volume
+from ltss_data.runs.leaks import trained_on
+from ltss_train import Predictor, plan, resume
 
 DECATHLON = {"labels": {"0": "background", "1": "organ", "2": "lesion"}}
 NNUNET = {"labels": {"background": 0, "organ": 1, "lesion": 2}}
@@ -165,3 +167,63 @@ def test_real_volumes():
     found = zip(counts.names, counts.weights().tolist(), np.bincount(counts.classes, counts.pixels).tolist())
     expected = json.loads((SHARED / "exports/expected.json").read_text())["nifti"]
     assert {name: numbers for name, *numbers in found if name != "background"} == expected
+
+
+def tissue(*values, seed=0):
+    """Slabs of these values, with noise."""
+    slabs = np.repeat(values, 24 // len(values))[:, None, None]
+    return (slabs + np.random.default_rng(seed).normal(0, 5, (24, 32, 4))).astype(np.float32)
+
+
+def trained_levels(*volumes, **stated):
+    """The median of each volume's last slab, as a new run reads it."""
+    cases(len(volumes))
+    write("data/dataset.json", json.dumps(DECATHLON | stated))
+    for number, voxels in enumerate(volumes):
+        volume(f"data/imagesTr/case_{number}.nii.gz", voxels)
+    split = Run.open(quick_run("data").folder).reading(open_dataset("data").split())
+    return np.array([np.median(split.sample(case)[0][:, :, -2:], axis=(0, 1, 2)) for case in split.ids])
+
+
+def test_a_crop_without_fat_or_air_gets_the_window_of_the_other_ct():
+    assert trained_levels(tissue(-1000, -100, 40), tissue(60, 40))[:, 0] == pytest.approx([136, 136], abs=1)
+
+
+@pytest.mark.parametrize("stated", [{"modality": {"0": "CT"}}, {"channel_names": {"0": "ct_venous"}}])
+def test_crops_are_ct_if_the_dataset_says_so(stated):
+    assert trained_levels(tissue(30, 40), tissue(90, 40), **stated)[:, 0] == pytest.approx([136, 136], abs=1)
+
+
+@pytest.mark.parametrize("unit", [1 / 1000, 255 / 240, 8])
+def test_ct_that_has_lost_its_units_keeps_its_contrast(unit):
+    voxels = tissue(0, 300).clip(0, 240) * unit
+    assert trained_levels(voxels, modality={"0": "CT"})[0, 0] == 255
+
+
+@pytest.mark.parametrize("spread", ["uniform", "normal"])
+def test_a_signed_map_is_no_ct(spread):
+    rng = np.random.default_rng(0)
+    voxels = rng.uniform(-1, 1, (24, 32, 4)) if spread == "uniform" else rng.normal(0, 0.3, (24, 32, 4)).clip(-1, 1)
+    voxels[-2:] = 0.25
+    level = 255 * (0.25 - voxels.min()) / (np.percentile(voxels, 99.9) - voxels.min())
+    assert trained_levels(4000 * voxels, 400 * voxels)[:, 0] == pytest.approx([level, level], abs=1)
+
+
+def test_each_channel_has_its_rule():
+    voxels = np.stack([tissue(-100, 40), tissue(900, 2000)], axis=3)
+    assert trained_levels(voxels)[0] == pytest.approx([136, 252], abs=3)
+
+
+def test_ct_beside_mri_is_named(caplog):
+    levels = trained_levels(tissue(-100, 40), tissue(900, 2000), modality={"0": "CT"})
+    assert levels[:, 0] == pytest.approx([136, 252], abs=3) and "case_1.nii.gz does not" in caplog.text
+
+
+def test_a_run_that_stores_no_rule_reads_and_knows_its_volumes_as_before():
+    voxels = np.linspace(-4000, 4000, 24 * 32 * 4).astype(np.int16).reshape(24, 32, 4)
+    trained_levels(voxels)
+    assert [identity.picture for identity in trained_on("run")] == [1558483575338845426]
+    record = json.loads(Path("run/run.json").read_text())
+    write("run/run.json", json.dumps(record | {"scaling": "own"}))
+    picture = Predictor.load("run").read(open_dataset("data").split().pictures["case_0"])
+    assert (picture == 0).mean() == pytest.approx((4000 - 1015) / 8000, abs=0.001)  # by CT's window
