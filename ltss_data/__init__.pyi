@@ -13,6 +13,9 @@ from .masks.mask import Mask as Mask
 from .masks.mask import UnreadableError as UnreadableError
 from .masks.mask import grey_mask as grey_mask
 from .masks.read import MaskFile as MaskFile
+from .prediction.evaluation import evaluate_onnx as evaluate_onnx
+from .prediction.label_files import predict_files as predict_files
+from .prediction.onnx_predictor import OnnxPredictor as OnnxPredictor
 from .runs.run import Run as Run
 from .scoring.comparison import compare as compare
 from .scoring.comparison import load_entries as load_entries

@@ -10,11 +10,12 @@ from .mining.mine import mine as mine
 from .mining.suspects import suspect_labels as suspect_labels
 from .models.spec import PixelSpec as PixelSpec
 from .models.spec import QuerySpec as QuerySpec
+from .onnx.export import export_onnx as export_onnx
 from .prediction.calibration import calibrate as calibrate
 from .prediction.evaluation import evaluate as evaluate
-from .prediction.label_files import predict_files as predict_files
 from .prediction.predictor import Inference as Inference
 from .prediction.predictor import Predictor as Predictor
+from .prediction.predictor import predict_files as predict_files
 from .prediction.results import report_runs as report_runs
 from .prediction.results import scored_entries as scored_entries
 from .settings import architecture as architecture

@@ -24,6 +24,12 @@ def _cpu_is_faster_in_bf16() -> bool:
     return bool(has("amx_bf16") or (has("avx512_bf16") and has("sse4a")))
 
 
+def mkl_is_held_back() -> bool:
+    """MKL, which does torch's fp32 matrix products, uses AVX-512 on Intel's processors alone."""
+    has = torch.cpu.get_capabilities().get
+    return bool(has("sse4a") and has("avx512_f"))
+
+
 def autocast(device: torch.device, precision: str) -> AbstractContextManager:
     dtype = narrow_type(device, precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)

@@ -26,9 +26,23 @@ from ltss_data.datasets.workspace import Workspace
 from ltss_data.support.errors import InputError, is_out_of_memory
 from ltss_data.support.parallel import keep_freed_memory
 
-TRAINING_PACKAGES = ("torch", "torchvision", "timm", "scipy", "safetensors", "tensorboard", "filelock", "tokenizers")
+EXTRAS = {
+    "train": (
+        "torch",
+        "torchvision",
+        "timm",
+        "scipy",
+        "safetensors",
+        "tensorboard",
+        "filelock",
+        "tokenizers",
+        "huggingface_hub",
+    ),
+    "onnx": ("onnxruntime",),
+    "export": ("onnx", "onnx_ir", "onnxscript"),
+    "video": ("av",),
+}
 READING_FLAGS = ("split", "format", "classes", "ignore", "palette", "snap", "skip_bad", "photos")
-INSTALL_ADVICE = 'In a clone of ltss, run: pip install ".[train]"'
 
 app = typer.Typer(
     help="Long-tailed semantic segmentation: measure a dataset, build a subset, train, and score the tail.",
@@ -64,9 +78,10 @@ def register(command: Callable[..., None], without: tuple[str, ...] = (), runs_m
                 raise
             message = "Out of memory. Lower --workers, --micro-batch or --scales, or pass --sliding."
         except ModuleNotFoundError as error:
-            if str(error.name).partition(".")[0] not in TRAINING_PACKAGES:
+            package = str(error.name).partition(".")[0]
+            if not (extra := next((extra for extra, packages in EXTRAS.items() if package in packages), None)):
                 raise
-            message = f"This command needs torch and its companions, and {error.name} is missing. {INSTALL_ADVICE}"
+            message = f'This needs {package}, which is missing. In a clone of ltss, run: pip install ".[{extra}]"'
         except KeyboardInterrupt as stop:
             say(str(stop) or "Interrupted.", stderr=True)
             raise typer.Exit(getattr(stop, "exit_code", 130)) from None

@@ -42,7 +42,10 @@ TileSide = Annotated[
         rich_help_panel="Inference",
     ),
 ]
-Precision = Annotated[Literal["fp32", "bf16"], Option(help="Of the network.", rich_help_panel="Inference")]
+Precision = Annotated[
+    Literal["auto", "fp32", "bf16", "fp16"],
+    Option(help="Of the network. auto is the fastest that the hardware has.", rich_help_panel="Inference"),
+]
 LabelFormat = Annotated[str, Option("--format", help="Of the labels: masks, coco, cvat, labelme or yolo.")]
 Confidence = Annotated[bool, Option("--confidence", help="Also write how sure the model is of each pixel.")]
 

@@ -36,7 +36,7 @@ def mine(
     out: Annotated[Path | None, Option(help="A new folder. By default one in the workspace.")] = None,
     confidence: flags.Confidence = False,
     device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
+    precision: flags.Precision = "auto",
 ) -> None:
     """Choose the unlabelled photos that add most to the rare classes, and pre-label them."""
     from ltss_train.mining.mine import mine as mine_photos

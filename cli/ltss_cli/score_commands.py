@@ -1,7 +1,7 @@
 """eval, compare, report, predict and calibrate."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Argument, Option
 
@@ -11,21 +11,50 @@ from ltss_cli.source import Source
 from ltss_data.support.errors import InputError
 
 if TYPE_CHECKING:
+    from ltss_data.prediction.labeller import Labeller
+    from ltss_data.runs.exports import OnnxExport
     from ltss_data.runs.leaks import Seen
     from ltss_data.scoring.comparison import Entry
     from ltss_train.prediction.predictor import Inference
 
 
-def _inference(
-    sliding: bool, flip: bool, scales: str, precision: str, tile_side: int | None, second_look: bool
-) -> "Inference":
-    from ltss_train.prediction.predictor import Inference
+class Views(NamedTuple):
+    """The flags that say how a model looks at a picture."""
 
-    try:
-        factors = tuple(map(float, flags.listed(scales) or ()))
-    except ValueError:
-        factors = ()
-    return Inference(sliding, flip, factors, precision, tile_side, second_look)
+    sliding: bool = False
+    flip: bool = False
+    scales: str = "1"
+    precision: str = "auto"
+    tile_side: int | None = None
+    second_look: bool = False
+
+    def inference(self) -> "Inference":
+        from ltss_train.prediction.predictor import Inference
+
+        try:
+            factors = tuple(map(float, flags.listed(self.scales) or ()))
+        except ValueError:
+            factors = ()
+        return Inference(self.sliding, self.flip, factors, self.precision, self.tile_side, self.second_look)
+
+
+def _open_export(source: Source, path: str, weights: str, device: str, calibrated: bool, views: Views) -> "OnnxExport":
+    """What it does was fixed as it was exported, so a flag may only repeat that."""
+    from ltss_data.runs.exports import OnnxExport
+
+    source.announce(f"Input: {path}" + (f" ({source.split})" if source.split else ""))
+    export = OnnxExport.open(path)
+    differs = {name: value != default for name, value, default in zip(Views._fields, views, Views())} | {
+        "precision": views.precision not in ("auto", "fp32"),
+        "device": device not in ("auto", "cpu"),
+        "weights": weights not in ("last", export.record.weights),
+        "calibrated": calibrated and not export.record.calibration,
+    }
+    if flag := next(filter(differs.get, differs), None):
+        raise InputError(
+            f"{path} runs as it was exported, on the CPU. Leave --{flag.replace('_', '-')} out, or name its run."
+        )
+    return export
 
 
 def eval(
@@ -34,7 +63,7 @@ def eval(
         str | None,
         Argument(
             metavar="[RUN]",
-            help="With --predictions, a dataset or a manifest. By default the workspace's.",
+            help="Or its ONNX folder. With --predictions, a dataset or a manifest. By default the workspace's.",
             show_default=False,
         ),
     ] = None,
@@ -60,12 +89,13 @@ def eval(
     flip: flags.Flip = False,
     scales: flags.Scales = "1",
     second_look: flags.SecondLook = False,
-    precision: flags.Precision = "fp32",
+    precision: flags.Precision = "auto",
     tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
 ) -> None:
     """Score a run or any model's predictions: mIoU overall and for rare, common and frequent classes."""
     from ltss_cli.score_view import show_scores
+    from ltss_data.runs.exports import is_onnx_export
     from ltss_data.scoring.evaluation import CONFUSION_FILE, Evaluation
     from ltss_data.scoring.groupings import require_grouping
     from ltss_data.scoring.run_scores import save_scores
@@ -74,7 +104,7 @@ def eval(
     require_grouping(grouping, flags.listed(levels))
     if out:
         require_new(out)
-    run = None
+    run, views = None, Views(sliding, flip, scales, precision, tile_side, second_look)
     if predictions:
         from ltss_data.scoring.predictions import score_predictions
 
@@ -89,11 +119,19 @@ def eval(
         source.announce(f"Input: {path}")
         evaluation = Evaluation.load(path)
         source.guard([out], evaluation)
+    elif path and is_onnx_export(path):
+        from ltss_data.prediction.evaluation import evaluate_onnx
+
+        export = _open_export(source, path, weights, device, calibrated, views)
+        dataset = source.run_data(export.run)
+        source.guard([out], dataset)
+        evaluation = evaluate_onnx(export, dataset, split=source.split, seen=seen)
+        out = out or source.workspace.new_path("scores", evaluation.about["run"])
     else:
         from ltss_train.prediction.evaluation import evaluate
 
         run = source.open_run(path)
-        dataset, inference = source.run_data(run), _inference(sliding, flip, scales, precision, tile_side, second_look)
+        dataset, inference = source.run_data(run), views.inference()
         source.guard([out], dataset, run)
         require_outside(run.folder, [dataset.base.path])
         evaluation = evaluate(
@@ -213,7 +251,7 @@ def predict(
         list[str],
         Argument(
             metavar="[RUN] IMAGES",
-            help="An image or a folder, after the run if that is not the workspace's.",
+            help="An image, a folder or a video, after the run or its ONNX folder if that is not the workspace's run.",
             show_default=False,
         ),
     ],
@@ -227,26 +265,34 @@ def predict(
     flip: flags.Flip = False,
     scales: flags.Scales = "1",
     second_look: flags.SecondLook = False,
-    precision: flags.Precision = "fp32",
+    precision: flags.Precision = "auto",
     tile_side: flags.TileSide = None,
     calibrated: flags.Calibrated = False,
 ) -> None:
     """Write labels, as masks or for an annotation tool, and overlays."""
+    from ltss_data.prediction.label_files import predict_files
+    from ltss_data.runs.exports import is_onnx_export
     from ltss_data.support.outputs import dataset_around
-    from ltss_train.prediction.label_files import predict_files
-    from ltss_train.prediction.predictor import Predictor
 
     if len(paths) > 2:
         raise InputError("predict takes a run and one image or folder. Name the folder that holds the images.")
-    run = source.open_run(paths[0] if len(paths) == 2 else None)
+    path, images = paths[0] if len(paths) == 2 else None, Path(paths[-1])
+    run, views = None, Views(sliding, flip, scales, precision, tile_side, second_look)
     source.guard([out])
-    source.workspace.require_outside(dataset_around(Path(paths[-1])) or Path(paths[-1]))
-    predictor = Predictor.load(
-        run, weights, device, _inference(sliding, flip, scales, precision, tile_side, second_look), calibrated
-    )
-    out = out or source.workspace.new_path("predictions", run.folder.resolve().name)
-    count = predict_files(predictor, paths[-1], out, overlays, format, confidence)
-    source.remember_run(run)
+    source.workspace.require_outside(dataset_around(images) or images)
+    if path and is_onnx_export(path):
+        from ltss_data.prediction.onnx_predictor import OnnxPredictor
+
+        predictor: Labeller = OnnxPredictor.load(_open_export(source, path, weights, device, calibrated, views))
+    else:
+        from ltss_train.prediction.predictor import Predictor
+
+        run = source.open_run(path)
+        predictor = Predictor.load(run, weights, device, views.inference(), calibrated)
+    out = out or source.workspace.new_path("predictions", (run.folder if run else Path(str(path))).resolve().name)
+    count = predict_files(predictor, images, out, overlays, format, confidence)
+    if run:
+        source.remember_run(run)
     show_json({"images": count, "out": str(out)}) if source.json else say(f"Predictions for {count:,}: {out}")
 
 

@@ -188,7 +188,7 @@ def export(
         str,
         Option(
             help="list, mask2former-lt, mmsegmentation, detectron2, huggingface, yolo, csv or json; "
-            "for a run, hub or transformers."
+            "for a run, onnx, hub or transformers."
         ),
     ] = "list",
     dataset_format: Annotated[
@@ -196,9 +196,21 @@ def export(
     ] = None,
     out: Annotated[Path | None, Option(help="A new file or folder. By default one in the workspace.")] = None,
     weights: Weights = "last",
+    calibrated: Annotated[bool, Option("--calibrated", help="For onnx: put in what `ltss calibrate` saved.")] = False,
 ) -> None:
     """Hand a subset, its class weights or a trained model to other tools."""
-    if (format := format.lower()) in ("hub", "transformers"):
+    format, checked = format.lower(), {}
+    if calibrated and format != "onnx":
+        raise InputError("--calibrated is for --format onnx. Leave it out.")
+    if format == "onnx":
+        from ltss_train.onnx.export import export_onnx
+
+        run = source.open_run(path)
+        source.guard([out])
+        out = out or source.workspace.new_path("exports", f"{run.folder.resolve().name}-{format}")
+        dataset = source.run_data(run) if source.dataset or run.dataset_place.exists() else None
+        checked["agreement"] = export_onnx(run, out, weights, calibrated, dataset)
+    elif format in ("hub", "transformers"):
         from ltss_train.interop.checkpoint import export_transformers
         from ltss_train.interop.hub import export_hub
 
@@ -217,4 +229,4 @@ def export(
         out = out or source.workspace.new_path("exports", f"{dataset.name}-{format}", exporting.EXPORTS[format][1])
         exporting.export(dataset, format, out, source.split)
         source.remember(dataset)
-    show_json({"format": format, "out": str(out)}) if source.json else say(f"Exported: {out}")
+    show_json({"format": format, "out": str(out), **checked}) if source.json else say(f"Exported: {out}")

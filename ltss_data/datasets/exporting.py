@@ -13,10 +13,10 @@ from ltss_data.datasets.dataset import Dataset, Split
 from ltss_data.datasets.extent import folders_of
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
-from ltss_data.figures.overlays import save_labels, void_value
+from ltss_data.figures.overlays import label_png, void_value
 from ltss_data.formats.core.layout import JPEG_EXTENSIONS, folder_split
 from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import ORIENTATION, PictureFile, as_image
+from ltss_data.masks.pictures import Header, PictureFile, as_image
 from ltss_data.masks.pillow import open_image
 from ltss_data.masks.ranges import band_count, deep_raster, value_range
 from ltss_data.masks.raster import Raster
@@ -27,6 +27,8 @@ from ltss_data.support.errors import InputError, unknown
 from ltss_data.support.files import write_csv, write_json, write_text
 from ltss_data.support.outputs import open_output, require_new
 from ltss_data.support.parallel import map_chunks
+
+_FORMAT_AND_ENDING = {".jpg": ("JPEG", b"\xff\xd9"), ".png": ("PNG", b"IEND\xaeB`\x82")}
 
 
 def _write_lines(out: Path, lines: list[str]) -> None:
@@ -130,30 +132,33 @@ def _write_pairs(split: Split, images: Path, masks: Path, link: bool) -> list[tu
     if split.ids and (split.has_volumes or band_count(split.pictures[split.ids[0]]) not in (1, 3)):
         raise InputError(f"{split.origin}: that tool takes no volumes or further bands. Export --format list instead.")
     images.mkdir(parents=True)
+    masks.mkdir(parents=True)
     stems = {image_id: image_id.replace("/", "__") for image_id in split.ids}
     if len(set(stems.values())) < len(stems):
         raise InputError(f"{split.origin}: two ids become the same name once '/' is replaced by '__'. Rename one.")
     all_jpeg = all(split.pictures[image_id].path.lower().endswith(JPEG_EXTENSIONS) for image_id in split.ids)
     extension = ".jpg" if all_jpeg else ".png"
 
+    def keep(source: PictureFile, name: str) -> str:
+        if link and os.path.isfile(source.path):  # and not in a container
+            os.symlink(source.path, images / name)
+        else:
+            (images / name).write_bytes(read_bytes(source.path))
+        return name
+
     def write(image_id: str) -> tuple[str, str]:
         source, stem = split.pictures[image_id], stems[image_id]
-        pixels, labels = split.sample(image_id)
-        picture = as_image(pixels)
-        save_labels(masks / f"{stem}.png", labels, len(split.classes))
-        raster = deep_raster(source)
+        labels = split.label_map(image_id)
+        (masks / f"{stem}.png").write_bytes(label_png(labels, len(split.classes)))
+        if _reads_as(source, labels.shape[::-1], extension):
+            return keep(source, stem + extension), f"{stem}.png"
+        picture, raster = as_image(split.sample(image_id)[0]), deep_raster(source)
         if raster and source.exif_turn():
-            name = f"{stem}.tif"
-            _save_turned(images / name, raster, source, (picture.height, picture.width))
-        elif raster or _reads_as(source, picture.size, extension):
-            name = stem + (Path(source.path).suffix.lower() if raster else extension)
-            if link and os.path.isfile(source.path):  # and not in a container
-                os.symlink(source.path, images / name)
-            else:
-                (images / name).write_bytes(read_bytes(source.path))
+            _save_turned(images / (name := f"{stem}.tif"), raster, source, (picture.height, picture.width))
+        elif raster:
+            name = keep(source, stem + Path(source.path).suffix.lower())
         else:
-            name = stem + extension
-            picture.save(images / name, quality=95, exif=b"")
+            picture.save(images / (name := stem + extension), quality=95, exif=b"")
         return name, f"{stem}.png"
 
     description = f"Exporting to {images.parent.name}/{images.name}"
@@ -173,13 +178,16 @@ def _save_turned(path: Path, raster: Raster, source: PictureFile, size: tuple[in
     tifffile.imwrite(path, turned if len(bands) > 1 else turned[..., 0], photometric="rgb" if len(bands) > 1 else None)
 
 
-def _reads_as(source: PictureFile, size: tuple[int, int], extension: str) -> bool:
+def _reads_as(source: PictureFile, size: tuple[int, ...], extension: str) -> bool:
     """Whether another tool would get our picture from the file as it is: whole, at this size and never turned."""
     try:
-        with open_image(read_bytes(source.path)) as image:
-            image.load()
-            plain = image.size == size and image.mode in ("RGB", "L") and image.getexif().get(ORIENTATION, 1) == 1
-            return plain and image.format == ("JPEG" if extension == ".jpg" else "PNG")
+        with open_image(data := read_bytes(source.path)) as image:
+            format, ending = _FORMAT_AND_ENDING[extension]
+            if (image.format, image.size) != (format, size) or image.mode not in ("RGB", "L"):
+                return False
+            if not data.endswith(ending) or b"eXIf" in data:  # it may be cut short, or have a tag after its pixels
+                image.load()
+            return Header.of(image).orientation == 1
     except UnreadableError:
         return False
 
@@ -201,7 +209,7 @@ def export_format(name: str) -> str:
     aliases = {"mmseg": "mmsegmentation", "hf": "huggingface", "imagefolder": "huggingface", "ultralytics": "yolo"}
     name = aliases.get(name.lower(), name.lower())
     if name not in EXPORTS:
-        raise unknown("export format", name, [*EXPORTS, "hub", "transformers"])
+        raise unknown("export format", name, [*EXPORTS, "onnx", "hub", "transformers"])
     return name
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ltss_data.masks.png import encode_labels
 from ltss_data.support.files import atomic
 
 LEGEND_ROWS = 30
+STEADY_LINES = 8  # the width of names in a steady legend, in lines' heights
 MAX_SIDE = 16_000  # of an overlay, which is for looking at; JPEG ends at 65,500
 
 
@@ -25,23 +27,32 @@ def void_value(classes: int) -> int:
     return 255 if classes < 256 else 65535
 
 
+def label_png(labels: np.ndarray, classes: int, coloured: bool = False) -> bytes:
+    """Train ids: 8-bit with void 255 where that is no class, or else 16-bit grey with void 65535."""
+    palette = class_colours(classes).tobytes().ljust(768, b"\0") if coloured and classes < 256 else b""
+    return encode_labels(labels.astype(np.uint8 if classes < 256 else np.uint16), palette)
+
+
 def save_labels(path: Path, labels: np.ndarray, classes: int, coloured: bool = False) -> None:
-    """Train ids as a PNG: 8-bit with void 255 where that is no class, or else 16-bit grey with void 65535."""
-    image = Image.fromarray(labels.astype(np.uint8 if classes < 256 else np.uint16))
-    if coloured and classes < 256:
-        image.putpalette(class_colours(classes).tobytes().ljust(768, b"\0"))
     with atomic(path) as temporary:
-        image.save(temporary)
+        temporary.write_bytes(label_png(labels, classes, coloured))
 
 
 def overlay(picture: Image.Image, labels: np.ndarray, classes: int) -> Image.Image:
-    return Image.blend(picture, Image.fromarray(class_colours(classes)[labels]), 0.6)
+    return Image.blend(picture, Image.fromarray(class_colours(classes).take(labels, axis=0)), 0.6)
 
 
-def overlay_with_legend(picture: Image.Image, labels: np.ndarray, names: list[str]) -> Image.Image:
-    """The legend lists the classes in the image, largest first."""
+@lru_cache(maxsize=4)
+def _font(size: int) -> ImageFont.FreeTypeFont:
     from matplotlib import get_data_path
 
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
+
+
+def overlay_with_legend(
+    picture: Image.Image, labels: np.ndarray, names: list[str], steady: bool = False
+) -> Image.Image:
+    """The legend lists the classes in the image, largest first. If `steady`, its size does not depend on which."""
     areas = np.bincount(labels.ravel(), minlength=len(names))
     shown = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]
     rows = [(label, " ".join(names[label].split())[:32]) for label in shown[:LEGEND_ROWS]]
@@ -49,9 +60,10 @@ def overlay_with_legend(picture: Image.Image, labels: np.ndarray, names: list[st
     if (step := -(-max(picture.size) // MAX_SIDE)) > 1:
         picture, labels = picture.reduce(step), labels[::step, ::step]
     line = max(16, min(picture.height, 4 * picture.width) // 32)
-    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", int(0.7 * line))
-    width = 2 * line + int(max(font.getlength(text) for _, text in rows))
-    sheet = Image.new("RGB", (picture.width + width, max(picture.height, line * (len(rows) + 1))), "white")
+    font = _font(int(0.7 * line))
+    width = 2 * line + (STEADY_LINES * line if steady else int(max(font.getlength(text) for _, text in rows)))
+    height = picture.height if steady else max(picture.height, line * (len(rows) + 1))
+    sheet = Image.new("RGB", (picture.width + width, height), "white")
     sheet.paste(overlay(picture, labels, len(names)))
     draw = ImageDraw.Draw(sheet)
     for row, (label, text) in enumerate(rows):

@@ -1,4 +1,4 @@
-"""The tuned PNG decoder, for masks and 16-bit pictures: libdeflate, then a numba kernel."""
+"""The tuned PNG decoder, for masks and 16-bit pictures: libdeflate, then a numba kernel. And an encoder of labels."""
 
 import struct
 
@@ -17,6 +17,7 @@ _HEADER = struct.Struct(">IIBBBBB")
 GREY, RGB, PALETTE, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6  # colour types
 _BANDS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGB_ALPHA: 4}
 _DEPTHS = {GREY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GREY_ALPHA: (8, 16), RGB_ALPHA: (8, 16)}
+_UP_FILTER = 2
 _USED_CHUNKS = frozenset((b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"fdAT", b"eXIf"))
 # top, left, and the steps down and across
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
@@ -45,6 +46,22 @@ def decode_png(data: bytes) -> Raster:
     if colour_type == PALETTE:
         return Raster(samples, palette=chunks[b"PLTE"], palette_alpha=chunks.get(b"tRNS", b""), exif=exif)
     return Raster(samples, colour_type in (GREY_ALPHA, RGB_ALPHA), bits=min(depth, 8), exif=exif)
+
+
+def encode_labels(values: np.ndarray, palette: bytes = b"") -> bytes:
+    """(H, W) of uint8 or uint16. Each row is stored less the one above, which leaves little but zeros in a label map."""
+    height, width = values.shape
+    rows = np.ascontiguousarray(values, values.dtype.newbyteorder(">")).view(np.uint8)
+    filtered = np.full((height, 1 + rows.shape[1]), _UP_FILTER, np.uint8)
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    header = _HEADER.pack(width, height, 8 * values.itemsize, PALETTE if palette else GREY, 0, 0, 0)
+    chunks = {b"IHDR": header, b"PLTE": palette, b"IDAT": deflate.zlib_compress(filtered.data, 1)}
+    return SIGNATURE + b"".join(_chunk(kind, body) for kind, body in chunks.items() if body) + _chunk(b"IEND", b"")
+
+
+def _chunk(kind: bytes, body: bytes) -> bytes:
+    return _CHUNK.pack(len(body), kind) + body + deflate.crc32(body, deflate.crc32(kind)).to_bytes(4)
 
 
 def _filtered_size(height: int, width: int, bands: int, depth: int) -> int:

@@ -36,6 +36,8 @@ RECORD_FILE = "run.json"
 PICTURES_FILE = "pictures.parquet"
 NAMES_FILE = "names.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
+ONNX_FILE = "model.onnx"
+UNKNOWN_PLACE = ["data"]  # the locations of an exported run's dataset
 
 
 class TrainingData(msgspec.Struct):
@@ -51,6 +53,7 @@ class RunRecord(Stored):
     classes: ClassTable
     scaling: Scaling  # of deep pictures
     first_weights: str | None = None  # the checksum of the weights of the run that it started from
+    teaching: str | None = None  # the checksum of its unlabelled photos, and of the teacher that it was given
 
 
 class Calibration(Stored):
@@ -80,15 +83,21 @@ class Run:
 
     @classmethod
     def create(
-        cls, folder: Path, dataset: Dataset, name: str, split: Split, settings: dict[str, Any], seen: list[Identity]
+        cls,
+        folder: Path,
+        dataset: Dataset,
+        name: str,
+        split: Split,
+        settings: dict[str, Any],
+        seen: list[Identity],
+        teaching: str | None = None,
     ) -> "Run":
         """`split` is the one of that name as the run reads it, and `seen` all that the run will have learnt from."""
         base = dataset.base
         locations = [location for location in (relative_location(base.path, folder), str(base.path)) if location]
         data = TrainingData(locations, portable_options(base.options), name, isinstance(dataset, Subset))
-        record = RunRecord(
-            FORMAT_VERSION, settings, data, split.classes, split.scaling, weights_checksum(settings.get("init"))
-        )
+        first_weights = weights_checksum(settings.get("init"))
+        record = RunRecord(FORMAT_VERSION, settings, data, split.classes, split.scaling, first_weights, teaching)
         with open_output(folder, folders_of(dataset)) as temporary:
             write_counts(temporary / "counts.parquet", split.counts)
             write_identities(temporary / PICTURES_FILE, seen)
@@ -135,6 +144,10 @@ class Run:
     ) -> Dataset:
         """The data that it was trained on, or `copy`: another copy of that data, or other data with its classes."""
         data, place = self.record.data, Path(copy) if copy else self.dataset_place
+        if not copy and data.locations == UNKNOWN_PLACE:
+            raise InputError(
+                f"{self.folder} does not say where its data is. Pass --dataset with a dataset or manifest."
+            )
         if not copy and not place.exists():
             raise InputError(f"{self.folder} was trained on {place}, which is gone. Pass --dataset with its new place.")
         if copy and is_manifest(place):
@@ -157,6 +170,8 @@ class Run:
 
     def weights_file(self, which: str = "last") -> Path:
         path = self.folder / f"{which}.safetensors"
+        if not path.is_file() and (self.folder / ONNX_FILE).is_file():
+            raise InputError(f"{self.folder} is an ONNX export, which only `predict` and `eval` take. Name its run.")
         if not path.is_file():
             fix = (
                 "It was never validated: use --weights last."

@@ -39,7 +39,7 @@ def scores_place(run: Run, scores: dict[str, Any], other_data: str | Path | None
         "flip": inference["flip"],
         "second-look": inference["second_look"],
         "x" + "+".join(f"{scale:g}" for scale in inference["scales"]): list(inference["scales"]) != [1],
-        "bf16": inference["precision"] == "bf16",
+        inference["precision"]: inference["precision"] != "auto",
         f"tiles{inference['tile_side']}": inference["tile_side"] is not None,
         seen_variant(about["seen"]["policy"]): True,
         f"read-{zlib.crc32(msgspec.json.encode(reading)):08x}": reading != run.record.data.options,

@@ -10,9 +10,11 @@ import threading
 import traceback
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from itertools import islice
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -34,16 +36,26 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def read_ahead[T, R](read: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+def read_ahead[T, R](read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`read` of each item, in order. Threads keep a few results ready, and never more."""
-    ahead = min(4, available_cores() // 2) or 1
+    ahead, items = min(4, available_cores() // 2) or 1, iter(items)
     with ThreadPoolExecutor(ahead) as threads:
-        pending = deque(threads.submit(read, item) for item in items[:ahead])
-        for item in items[ahead:]:
+        pending = deque(threads.submit(read, item) for item in islice(items, ahead))
+        for item in items:
             pending.append(threads.submit(read, item))
             yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def write_behind[T](write: Callable[[T], object], items: Iterable[T]) -> None:
+    """`write` of each item, in order, in a thread of its own while the next item is made."""
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(lambda: object())
+        for item in items:
+            writing.result()
+            writing = thread.submit(copy_context().run, write, item)
+        writing.result()
 
 
 def map_chunks[T, R](

@@ -2,24 +2,19 @@
 
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import jinja2
-import msgspec
 import timm
 from huggingface_hub import snapshot_download
 
-from ltss_data.datasets.identity import Identity, write_identities
-from ltss_data.masks.copies import SIDE
-from ltss_data.runs.leaks import trained_on
-from ltss_data.runs.run import FORMAT_VERSION, NAMES_FILE, PICTURES_FILE, RECORD_FILE, Run, TrainingData
+from ltss_data.runs.exports import write_anonymous
+from ltss_data.runs.run import NAMES_FILE, RECORD_FILE, Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.run_scores import has_current_scores
 from ltss_data.stats.measures import frequency_groups, group_names
-from ltss_data.stats.parquet import write_counts
 from ltss_data.support.errors import InputError
-from ltss_data.support.files import write_json, write_text
+from ltss_data.support.files import write_text
 from ltss_data.support.outputs import open_output, require_new
 from ltss_data.support.progress import log
 from ltss_data.support.text import number
@@ -27,6 +22,7 @@ from ltss_train.models.networks import brief
 from ltss_train.models.weights import settings_of
 from ltss_train.settings import PATH_KEYS
 
+FILE_KEYS = (*PATH_KEYS, "backbone_weights", "name_model")
 _COPIED = ("last.safetensors", NAMES_FILE, "calibration.json", "progress.json")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 
@@ -38,34 +34,17 @@ def export_hub(run: Run | str | Path, out: str | Path) -> None:
         raise InputError(f"{run.folder} is not finished. Continue it with `ltss train --resume {run.folder}` first.")
     require_new(Path(out))
     with open_output(out, run.data_folders()) as folder:
-        write_text(folder / "README.md", _card(run))
+        write_text(folder / "README.md", model_card(run, run.scores_folder()))
         for name in (name for name in _COPIED if (run.folder / name).is_file()):
             shutil.copyfile(run.folder / name, folder / name)
-        write_json(folder / RECORD_FILE, _without_paths(run))
-        write_counts(
-            folder / "counts.parquet", replace(run.counts, ids=[f"{row:09}" for row in range(len(run.counts))])
-        )
-        digests = [
-            Identity(f"image {row}", "", 0, seen.picture, seen.mask, seen.pixels, bytes(SIDE**2))
-            for row, seen in enumerate(trained_on(run.folder))
-        ]
-        write_identities(folder / PICTURES_FILE, digests)
+        write_anonymous(run, folder, FILE_KEYS)
 
 
-def _without_paths(run: Run) -> msgspec.Struct:
-    settings, record = dict(run.record.settings), run.record
-    for key in (*PATH_KEYS, "backbone_weights", "name_model"):
-        if Path(settings.get(key) or "").is_absolute():
-            settings[key] = Path(settings[key]).name
-    settings["methods"] = {name: {} for name in settings["methods"]}  # x-paste's may name a folder
-    data = TrainingData(["data"], msgspec.structs.replace(record.data.options, photos=None), record.data.split, False)
-    return msgspec.structs.replace(record, format_version=FORMAT_VERSION, settings=settings, data=data)
-
-
-def _card(run: Run) -> str:
+def model_card(run: Run, scores_folder: Path, usage: str = "hub.md") -> str:
+    """`usage` is the template that says how to run it."""
     settings, images, scores = settings_of(run), run.counts.weights(), None
-    if has_current_scores(run, run.scores_folder()):
-        scores = Evaluation.load(run.scores_folder()).scores()
+    if has_current_scores(run, scores_folder):
+        scores = Evaluation.load(scores_folder).scores()
     else:
         log.warning("The model card has no scores. For those, run `ltss eval` first.")
     ious = scores["iou"] if scores else [None] * len(images)
@@ -74,6 +53,8 @@ def _card(run: Run) -> str:
     return environment.get_template("card.md").render(
         name=run.folder.resolve().name,
         dataset=run.dataset_place.name,
+        usage=usage,
+        scaling=run.record.scaling,
         settings=settings,
         images=len(run.counts),
         scores=scores,

@@ -13,6 +13,8 @@ from ltss_data.figures.mining_report import Card, Reason, write_mining_report
 from ltss_data.formats.core.writer import PICTURE_FOLDER
 from ltss_data.formats.writers import writer_named
 from ltss_data.labels.classes import name_key
+from ltss_data.prediction.evaluation import run_data
+from ltss_data.prediction.label_files import LabelFolder, Labelled
 from ltss_data.runs.run import Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.run_scores import has_current_scores
@@ -25,8 +27,6 @@ from ltss_train.mining.new_classes import with_new_classes
 from ltss_train.mining.pool import MAX_COUNT, Pool, picks_among
 from ltss_train.mining.survey import Sighting
 from ltss_train.models.feature_cache import caching
-from ltss_train.prediction.evaluation import run_data
-from ltss_train.prediction.label_files import LabelFolder
 from ltss_train.prediction.predictor import Inference, Predictor
 from ltss_train.processes import Processes
 
@@ -58,7 +58,7 @@ def mine(
     confidence: bool = False,
     dataset: DatasetLike | None = None,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str = "auto",
 ) -> Mined:
     """It looks only for `classes` if they are given. No copy of a photo of the run's data or `dataset` is chosen."""
     run, processes = Run.of(run), Processes.join(device)
@@ -125,13 +125,16 @@ def _choice(sighting: Sighting, pick: Pick, names: list[str]) -> Choice:
 
 def _write_labels(folder: LabelFolder, pool: Pool, chosen: list[tuple[Sighting, Pick]], held: np.ndarray) -> list[Card]:
     cards, names = [], folder.predictor.classes.names
+    by_name = {identity.image: (presence, pick) for (identity, presence), pick in chosen}
+
+    def note(photo: Labelled) -> None:
+        presence, pick = by_name[photo.name]
+        reasons = [Reason(label, names[label], float(presence[label]), int(held[label])) for label in _reasons(pick)]
+        cards.append(Card.of(photo.name, photo.picture, photo.labels, len(names), reasons))
+        advance()
+
     with track("Writing pre-labels", len(chosen)) as advance:
-        for (identity, presence), pick in chosen:
-            picture, labels = folder.add(identity.image, pool.files[identity.image])
-            reasons = [
-                Reason(label, names[label], float(presence[label]), int(held[label])) for label in _reasons(pick)
-            ]
-            cards.append(Card.of(identity.image, picture, labels, len(names), reasons))
-            advance()
-    folder.finish()
+        folder.fill(((name, pool.files[name]) for name in by_name), note)
+    if folder.failures:
+        raise InputError(f"{folder.failures[0]}. Run the command again.")
     return cards

@@ -2,25 +2,32 @@
 
 import hashlib
 import os
+import zlib
+from contextlib import suppress
+from functools import cache
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ltss_data.datasets.dataset import Dataset
-from ltss_data.datasets.identity import Identity, find_copies, identify
+from ltss_data.datasets.identity import Identity, find_copies, identify, picture_identity
 from ltss_data.datasets.mask_dataset import MaskDataset
 from ltss_data.datasets.workspace import Workspace
+from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile
+from ltss_data.prediction.label_files import pictures_in
 from ltss_data.runs.leaks import trained_on
 from ltss_data.runs.run import Run, weights_checksum
+from ltss_data.support import sources
 from ltss_data.support.errors import InputError, bullets, plural
 from ltss_data.support.progress import log, track
 from ltss_train.mining.choosing import Pick, choose
 from ltss_train.mining.survey import Sighting, shards_of, survey
-from ltss_train.prediction.label_files import pictures_in
 from ltss_train.prediction.predictor import Predictor
 from ltss_train.processes import Processes
+from ltss_train.settings import Settings
 
 MAX_COUNT = 10_000
 
@@ -45,9 +52,8 @@ class Pool(NamedTuple):
         if not isinstance(data.base, MaskDataset):
             raise InputError(f"{data.path} has no pictures to tell copies by. Pass --dataset with the run's images.")
         data.base.workspace.require_outside(folder)
-        splits = [identity for name in data.base.split_names for identity in identify(data, data.base.split(name))]
         labelled = [identity for identity in trained_on(run.folder, data) if identity.mask]  # not by a teacher
-        known = {identity.picture: identity for identity in labelled + splits}
+        known = {identity.picture: identity for identity in labelled + _photos_of(data)}
         return cls(folder, files, data, list(known.values()), data.base.workspace)
 
     def cache_for(self, purpose: str, predictor: Predictor) -> Path:
@@ -78,9 +84,46 @@ class Pool(NamedTuple):
             log.warning(f"Left out {plural(len(failures), 'file')} that cannot be read:{bullets(failures, 5)}".rstrip())
         best = sorted((each for own in all_best for each in own), key=lambda s: (-s.identity.pixels, s.identity.image))
         if not best:
-            raise InputError(f"{self.folder} has no readable photo that {self.data.path} lacks.")
+            raise _nothing_new(self.folder, self.data)
         repeats = {max(pair) for pair in find_copies([sighting.identity for sighting in best])}
         return Shortlist([each for row, each in enumerate(best) if row not in repeats], sum(all_copies), len(failures))
+
+
+def require_new_photo(folder: Path, data: Dataset) -> None:
+    """It needs no model, and reads only as far as the first."""
+    known = _photos_of(data)
+    for batch in batched(pictures_in(folder, skip_namesakes=True).items(), 16):
+        photos = []
+        for name, file in batch:
+            with suppress(UnreadableError):
+                photos.append(picture_identity(name, file, file.read()))
+        if len({row for row, _ in find_copies(photos, known)}) < len(photos):
+            return
+    raise _nothing_new(folder, data)
+
+
+def _photos_of(data: Dataset) -> list[Identity]:
+    return [identity for name in data.base.split_names for identity in identify(data, data.base.split(name))]
+
+
+def _nothing_new(folder: Path, data: Dataset) -> InputError:
+    return InputError(f"{folder} has no readable photo that {data.path} lacks.")
+
+
+def teaching_checksum(settings: Settings) -> str | None:
+    """Of the unlabelled photos and the given teacher's weights, of which the settings have only the paths."""
+    if not settings.unlabelled:
+        return None
+    contents = {}
+    for name, file in sorted(pictures_in(Path(settings.unlabelled), skip_namesakes=True).items()):
+        with suppress(OSError):
+            contents[name] = _file_checksum(file.path, file.stamp())
+    return hashlib.sha256(repr((contents, weights_checksum(settings.teacher))).encode()).hexdigest()[:16]
+
+
+@cache  # a sweep asks for each of its runs
+def _file_checksum(path: str, stamp: int) -> int:
+    return zlib.crc32(sources.read(path))
 
 
 def picks_among(sightings: list[Sighting], photos: np.ndarray, count: int) -> list[Pick]:

@@ -11,6 +11,7 @@ from ltss_data.datasets.dataset import Split, telling_slice
 from ltss_data.datasets.opening import DatasetLike
 from ltss_data.labels.classes import IGNORE
 from ltss_data.masks.pictures import as_rgb, resized
+from ltss_data.prediction.evaluation import run_data
 from ltss_data.runs.run import Run
 from ltss_data.runs.suspects import Suspect, write_suspects
 from ltss_data.support.errors import InputError
@@ -23,7 +24,6 @@ from ltss_train.models.vit import PATCH, VitTaps
 from ltss_train.models.weights import load_model, settings_of
 from ltss_train.names.trust import regions_of
 from ltss_train.precision import autocast
-from ltss_train.prediction.evaluation import run_data
 from ltss_train.processes import pick_device, upload
 from ltss_train.setup.config import Given
 from ltss_train.setup.resolving import resolve_settings

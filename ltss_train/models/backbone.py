@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ltss_data.support.errors import InputError
 from ltss_train.models.frozen_norm import freeze_batch_norm
-from ltss_train.models.networks import Normalise, create_network, try_other_size
+from ltss_train.models.networks import Normalise, create_network, padded, try_other_size
 from ltss_train.models.vit import VitPyramid, is_vit
 from ltss_train.settings import Settings
 
@@ -21,7 +21,7 @@ class PaddedSwinBlock(SwinTransformerBlock):
 
     def _attn(self, x: Tensor) -> Tensor:
         height, width = x.shape[1:3]
-        padding = 0, 0, 0, -width % self.window_size[1], 0, -height % self.window_size[0]
+        padding = 0, 0, 0, padded(width, self.window_size[1]) - width, 0, padded(height, self.window_size[0]) - height
         return super()._attn(F.pad(x, padding))[:, :height, :width]
 
 

@@ -38,10 +38,10 @@ class Frozen(NamedTuple):
 
 
 class FeatureCache:
-    def __init__(self, folder: Path, gib: float) -> None:
+    def __init__(self, folder: Path, gib: float, adds: bool = True) -> None:
         self.folder = CacheFolder(folder, int(gib * 2**30))
         self.parts: dict[tuple[nn.Module, str], tuple[Frozen, bytes]] = {}  # those met so far, with their digests
-        self.is_full = False
+        self.is_full = not adds
 
     def features(self, part: Frozen, image: Tensor) -> Tensor:
         name = self._name(part, image)
@@ -86,9 +86,12 @@ _active: ContextVar[FeatureCache | None] = ContextVar("feature_cache", default=N
 
 
 @contextmanager
-def caching(folder: Path, gib: float) -> Iterator[FeatureCache | None]:
-    """Within it, frozen parts use this folder, and their weights must not change. With 0 GiB there is no cache."""
-    token = _active.set(FeatureCache(folder, gib) if gib else None)
+def caching(folder: Path, gib: float, adds: bool = True) -> Iterator[FeatureCache | None]:
+    """Within it, frozen parts use this folder, and their weights must not change. With 0 GiB there is no cache.
+
+    Without `adds` it is only read, which suits views that nothing will ask for again.
+    """
+    token = _active.set(FeatureCache(folder, gib, adds) if gib else None)
     try:
         yield _active.get()
     finally:

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ltss_train.precision import mkl_is_held_back
+
 
 def constant[T](function: Callable[..., T]) -> Callable[..., T]:
     """For tensors that depend on shapes alone. They are remembered, unless a compiler is to fuse them."""
@@ -32,6 +34,18 @@ def sine_code(angles: Tensor, channels: int) -> Tensor:
     """(..., K) → (..., K·channels), sine and cosine in turn."""
     phases = angles[..., None] / 10000 ** (torch.arange(0, channels, 2, device=angles.device) / channels)
     return torch.stack([phases.sin(), phases.cos()], dim=-1).flatten(-3)
+
+
+class WideLinear(nn.Linear):
+    """For a ViT's large products. Where MKL is held back they go to oneDNN, as 1×1 convolutions."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        is_fp32 = tokens.is_cpu and tokens.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if torch.compiler.is_compiling() or not (is_fp32 and mkl_is_held_back()):
+            return super().forward(tokens)
+        column = tokens.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        products = torch.mkldnn_convolution(column, self.weight[..., None, None], self.bias, [0, 0], [1, 1], [1, 1], 1)
+        return products.permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], self.out_features)
 
 
 class LayerNorm(nn.LayerNorm):

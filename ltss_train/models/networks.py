@@ -15,7 +15,12 @@ from ltss_train.settings import BackboneSettings, Settings
 PADDING_MULTIPLE = 32
 
 
-def brief(error: Exception) -> str:
+def padded(side: int, multiple: int = PADDING_MULTIPLE) -> int:
+    """In this form, a tracer sees that the result is a multiple."""
+    return (side + multiple - 1) // multiple * multiple
+
+
+def brief(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line[:200]}"
 
@@ -66,5 +71,6 @@ class Normalise(nn.Module):
             self.register_buffer(name, 255 * torch.tensor(levels).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        padding = 0, -images.shape[3] % PADDING_MULTIPLE, 0, -images.shape[2] % PADDING_MULTIPLE
+        height, width = images.shape[2:]
+        padding = 0, padded(width) - width, 0, padded(height) - height
         return F.pad((images - self.mean) / self.std, padding).contiguous(memory_format=torch.channels_last)

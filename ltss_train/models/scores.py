@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ltss_train.models.networks import PADDING_MULTIPLE
+from ltss_train.models.networks import padded
 from ltss_train.ops.maps import resize
 
 
@@ -21,8 +21,7 @@ class ClassScores(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         logits, class_logits = self.network(images).last()
         height, width = images.shape[2:]
-        padded = height + -height % PADDING_MULTIPLE, width + -width % PADDING_MULTIPLE
-        logits = resize(logits.float().movedim(3, 1), padded)[:, :, :height, :width]
+        logits = resize(logits.float().movedim(3, 1), (padded(height), padded(width)))[:, :, :height, :width]
         if class_logits is None:
             return (logits + self.shift[:, None, None]).softmax(1)
         mixing = (class_logits.float() + F.pad(self.shift, (0, 1))).softmax(2)[:, :, :-1]  # (B, Q, C)

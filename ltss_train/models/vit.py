@@ -1,6 +1,5 @@
 """timm's plain vision transformers as backbones."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -12,8 +11,8 @@ from torch import Tensor, nn
 
 from ltss_data.support.errors import InputError
 from ltss_train.models.feature_cache import Frozen
-from ltss_train.models.layers import conv_block
-from ltss_train.models.networks import PADDING_MULTIPLE, Normalise, create_network, try_other_size
+from ltss_train.models.layers import WideLinear, conv_block
+from ltss_train.models.networks import Normalise, create_network, padded, try_other_size
 from ltss_train.ops.maps import map_of, unfold_cells
 from ltss_train.settings import Settings
 
@@ -28,7 +27,7 @@ def is_vit(name: str) -> bool:
 
 
 def patch_grid(images: Tensor) -> tuple[int, int]:
-    rows, columns = (math.ceil(side / PADDING_MULTIPLE) * PADDING_MULTIPLE // PATCH for side in images.shape[2:])
+    rows, columns = (padded(side) // PATCH for side in images.shape[2:])
     return rows, columns
 
 
@@ -71,6 +70,8 @@ class Vit(nn.Module):
         for module in network.modules():
             if type(module) is Attention:
                 module.__class__ = AdaptiveAttention
+            elif type(module) is nn.Linear:
+                module.__class__ = WideLinear
         for parameter, above in self.blocks_above().items():
             parameter.requires_grad_(len(network.blocks) - above > settings.frozen_blocks)
         if self.normalise.mean.is_meta:  # a plan, which has shapes alone, so a trial is free

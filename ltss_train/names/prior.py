@@ -12,7 +12,7 @@ from ltss_data.support.errors import InputError
 from ltss_data.support.files import require_version
 from ltss_train.losses.outputs import PixelOutput, QueryOutput
 from ltss_train.models.feature_cache import Frozen
-from ltss_train.models.networks import PADDING_MULTIPLE
+from ltss_train.models.networks import padded
 from ltss_train.names.siglip import ImageTower, Shape
 from ltss_train.ops.maps import resize, tokens_of
 from ltss_train.tensor_files import read_tensors, write_tensors
@@ -134,5 +134,5 @@ def with_names(network: nn.Module, run: Run) -> nn.Module:
 def _unpadded(maps: Tensor, images: Tensor) -> tuple[int, int]:
     """How many rows and columns of (B, h, w, K) lie on the images."""
     sides = zip(maps.shape[1:3], images.shape[2:])
-    rows, columns = (max(1, round(cells * side / (side + -side % PADDING_MULTIPLE))) for cells, side in sides)
+    rows, columns = (max(1, round(cells * side / padded(side))) for cells, side in sides)
     return rows, columns

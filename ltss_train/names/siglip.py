@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import read_json
+from ltss_train.models.layers import WideLinear
 from ltss_train.models.networks import brief
 
 EPS = 1e-6
@@ -40,8 +41,8 @@ class Config(msgspec.Struct):
 class Mlp(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.fc1 = nn.Linear(shape.hidden_size, shape.intermediate_size)
-        self.fc2 = nn.Linear(shape.intermediate_size, shape.hidden_size)
+        self.fc1 = WideLinear(shape.hidden_size, shape.intermediate_size)
+        self.fc2 = WideLinear(shape.intermediate_size, shape.hidden_size)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.fc2(F.gelu(self.fc1(tokens), approximate="tanh"))
@@ -52,7 +53,7 @@ class Layer(nn.Module):
         super().__init__()
         width, self.heads = shape.hidden_size, shape.num_attention_heads
         self.layer_norm1, self.layer_norm2 = nn.LayerNorm(width, EPS), nn.LayerNorm(width, EPS)
-        self.self_attn = nn.ModuleDict({f"{role}_proj": nn.Linear(width, width) for role in ("q", "k", "v", "out")})
+        self.self_attn = nn.ModuleDict({f"{role}_proj": WideLinear(width, width) for role in ("q", "k", "v", "out")})
         self.mlp = Mlp(shape)
 
     def forward(self, tokens: Tensor) -> Tensor:

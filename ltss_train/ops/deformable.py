@@ -19,7 +19,8 @@ Shapes = tuple[tuple[int, int], ...]  # each level's height and width
 
 def deformable_attention(values: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     """values (B, S, M, D), locations (B, Q, M, L, P, 2) as x and y in [0, 1], weights (B, Q, M, L, P) → (B, Q, M·D)"""
-    if values.is_cpu or (values.is_cuda and kernel_works(values.device.index)):
+    has_kernel = values.is_cpu or (values.is_cuda and kernel_works(values.device.index))
+    if has_kernel and not torch.compiler.is_exporting():
         return fused_deformable_attention(values, shapes, locations, weights)
     return plain_deformable_attention(values.float(), shapes, locations, weights)
 

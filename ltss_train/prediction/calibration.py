@@ -7,6 +7,7 @@ import numpy as np
 
 from ltss_data.datasets.identity import identify
 from ltss_data.datasets.opening import DatasetLike
+from ltss_data.prediction.evaluation import run_data, scored_split
 from ltss_data.runs.leaks import Seen
 from ltss_data.runs.run import CALIBRATION_VERSION, Calibration, Run
 from ltss_data.scoring.confusion import Confusion
@@ -17,7 +18,6 @@ from ltss_data.subsets.problem import seeded_order
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import write_json
 from ltss_train.models.feature_cache import caching, feature_folder
-from ltss_train.prediction.evaluation import run_data, scored_split
 from ltss_train.prediction.predictor import Predictor
 from ltss_train.processes import Processes
 

@@ -10,16 +10,14 @@ from typing import NamedTuple, overload
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from ltss_data.datasets.dataset import Split
 from ltss_data.labels.classes import ClassTable
 from ltss_data.labels.sides import find_sides
-from ltss_data.masks.channels import channel_files
-from ltss_data.masks.mask import UnreadableError
-from ltss_data.masks.pictures import PictureFile, Scaling, as_picture, require_channels, resized
-from ltss_data.masks.scaling import Bands
+from ltss_data.masks.pictures import Scaling, require_channels, resized
+from ltss_data.prediction.label_files import predict_files as predict_files
+from ltss_data.prediction.labeller import Labeller, PictureLike, Prediction
 from ltss_data.runs.run import Run
 from ltss_data.scoring.confusion import Confusion
 from ltss_data.support.errors import InputError
@@ -28,7 +26,7 @@ from ltss_data.support.progress import log, track
 from ltss_train.data.augment import input_shape
 from ltss_train.data.tiles import spans
 from ltss_train.interop.hub import fetched
-from ltss_train.models.networks import PADDING_MULTIPLE
+from ltss_train.models.networks import padded
 from ltss_train.models.scores import ClassScores
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import load_model, settings_of
@@ -38,7 +36,6 @@ from ltss_train.prediction.second_look import SecondLook
 from ltss_train.prediction.views import Canvas, Size, Span, Tile, View, confidence_map, label_map, probability_map
 from ltss_train.processes import Processes, pick_device, upload
 
-PictureLike = Image.Image | np.ndarray | str | Path
 Reading = Callable[[list[Canvas], Size], np.ndarray]  # what to make of a picture's forward passes
 
 BATCHED_PIXELS = 2**24
@@ -48,12 +45,12 @@ FAR_LARGER = 4  # times the largest training image's side
 
 @dataclass(frozen=True)
 class Inference:
-    """The default is the model's recipe: the image at the training size, in fp32."""
+    """The default is the model's recipe: the image at the training size."""
 
     sliding: bool = False  # windows of the training crop, a third of each shared with the next
     flip: bool = False
     scales: tuple[float, ...] = (1.0,)
-    precision: str = "fp32"
+    precision: str = "auto"  # bf16 or fp16 where the hardware computes it fast
     tile_side: int | None = None  # in place of the run's; 0 is whole pictures
     second_look: bool = False  # at small things, zoomed in
 
@@ -65,7 +62,7 @@ class Inference:
 
 
 @dataclass
-class Predictor:
+class Predictor(Labeller):
     """predictor = Predictor.load("ltss-work/runs/ccp-fm"); labels = predictor("photo.jpg")"""
 
     model: nn.Module
@@ -129,22 +126,20 @@ class Predictor:
         shift = self._vector(self.shift)
         return self._each(pictures, lambda canvases, size: probability_map(canvases, size, shift).cpu().numpy())
 
-    def with_confidence(self, picture: PictureLike) -> tuple[np.ndarray, np.ndarray]:
-        """(H, W) twice: the train ids, and the probability of each."""
-        return self.labels_and_confidence_of(self._read(picture))
+    @property
+    def channels(self) -> int:
+        return self.settings.input_channels
 
-    def labels_of(self, picture: np.ndarray) -> np.ndarray:
-        """Of what `read` or a split gave, which is scaled already."""
-        return self.label_maps(picture, [self.shift])[0]
+    @property
+    def pictures_at_once(self) -> int:
+        """A CPU gains nothing from a batch, and a scene's tiles make their own."""
+        return (
+            1 if self.device.type == "cpu" or self.inference.tile_side or self.settings.tile_side else self.batch_size
+        )
 
-    def labels_and_confidence_of(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shift = self._vector(self.shift)
-        readings: list[Reading] = [
-            partial(self._labels, shift=self.shift),
-            lambda canvases, size: confidence_map(canvases, size, shift).cpu().numpy(),
-        ]
-        ((labels, confidence),) = self._predict([picture], readings)
-        return labels, confidence
+    def predictions(self, pictures: list[np.ndarray], confidence: bool = False) -> list[Prediction]:
+        readings: list[Reading] = [partial(self._labels, shift=self.shift), self._confidence]
+        return [Prediction(*maps) for maps in self._predict(pictures, readings[: 1 + confidence])]
 
     def presence(self, pictures: list[np.ndarray]) -> list[np.ndarray]:
         """(C,) for each: how sure it is that each class is somewhere in the picture, or in its best tile or slice."""
@@ -162,10 +157,6 @@ class Predictor:
             return np.max([presence for batch in found for (presence,) in batch], axis=0)
 
         return list(map(of_tiles, pictures)) if side else [own for (own,) in self._predict_whole(pictures, [reading])]
-
-    def read(self, file: PictureFile) -> np.ndarray:
-        """As the training pictures were."""
-        return require_channels(file.read(scaling=self.scaling), self.settings.input_channels)
 
     def module(self) -> ClassScores:
         """The network with its calibration as one plain module, for images that are at the training size."""
@@ -208,24 +199,14 @@ class Predictor:
             return np.stack(self._each(list(pictures), reading))  # type: ignore[arg-type]
         if not isinstance(pictures, list | tuple):
             return self._each([pictures], reading)[0]
-        batches = (list(map(self._read, batch)) for batch in self._batches(pictures))
+        batches = (list(map(self.picture_of, batch)) for batch in self._batches(pictures))
         return [result for batch in batches for (result,) in self._predict(batch, [reading])]
-
-    def _read(self, picture: PictureLike) -> np.ndarray:
-        if isinstance(picture, str | Path):
-            try:
-                return self.read(channel_files([str(picture)]))
-            except UnreadableError as error:
-                raise InputError(f"{picture}: {error}.") from error
-        # To a model of ordinary photos, an array of another type is such a photo, and is not to be stretched.
-        if isinstance(picture, np.ndarray) and not isinstance(self.scaling, tuple | Bands) and picture.size:
-            lowest, highest = picture.min(), picture.max()
-            if 0 <= lowest <= highest <= 255 and (self.scaling == "own" or picture.dtype != np.uint16):
-                return as_picture(picture, (0, 1 if highest <= 1 and picture.dtype.kind == "f" else 255))
-        return as_picture(picture, self.scaling)
 
     def _labels(self, canvases: list[Canvas], size: Size, shift: np.ndarray | None) -> np.ndarray:
         return label_map(canvases, size, self._vector(shift)).cpu().numpy().astype(self.classes.dtype)
+
+    def _confidence(self, canvases: list[Canvas], size: Size) -> np.ndarray:
+        return confidence_map(canvases, size, self._vector(self.shift)).cpu().numpy()
 
     def _vector(self, shift: np.ndarray | None) -> Tensor:
         return upload(np.array(np.zeros(len(self.classes)) if shift is None else shift, np.float32), self.device)
@@ -315,7 +296,7 @@ class Predictor:
         images = images[:, :, slice(*window[0]), slice(*window[1])]
         with autocast(self.device, self.inference.precision):
             logits, class_logits = self.model(images).last()
-        height, width = (side + -side % PADDING_MULTIPLE for side in images.shape[2:])
+        height, width = map(padded, images.shape[2:])
         by_image = [None] * len(logits) if class_logits is None else class_logits.float()
         return [View(maps, classes, (height, width), window) for maps, classes in zip(logits.float(), by_image)]
 

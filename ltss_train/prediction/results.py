@@ -49,7 +49,7 @@ def report_runs(
     runs = {entry.label: entry.run for entry in entries if entry.run}
     first, images, predictors, doubted = next(iter(runs.values()), None), None, {}, []
     if first and (other_data or first.dataset_place.exists()):
-        from ltss_train.prediction.evaluation import scored_split
+        from ltss_data.prediction.evaluation import scored_split
         from ltss_train.prediction.predictor import Predictor
 
         dataset = open_data(first) if open_data else first.dataset(other_data)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ltss_train.losses.outputs import PixelOutput
 from ltss_train.models.feature_cache import uncached
-from ltss_train.models.networks import PADDING_MULTIPLE
+from ltss_train.models.networks import PADDING_MULTIPLE, padded
 from ltss_train.ops.maps import resize
 
 ACROSS = 2  # windows in a row of the sheet, and in a column
@@ -33,7 +33,7 @@ class SecondLook(nn.Module):
     def _revised(self, image: Tensor, first: Tensor) -> Tensor:
         """(channels, H, W), and log probabilities (C, h, w) that cover it with its padding"""
         height, width = image.shape[1:]
-        stride = (height + -height % PADDING_MULTIPLE) // first.shape[1]
+        stride = padded(height) // first.shape[1]
         rows, columns = height // stride, width // stride
         tile = PADDING_MULTIPLE * max(1, round(math.sqrt(height * width) / ACROSS / PADDING_MULTIPLE))
         if not (side := min(tile // ZOOM // stride, rows, columns)):

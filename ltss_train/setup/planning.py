@@ -10,6 +10,7 @@ from ltss_data.datasets.dataset import Split
 from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.masks.channels import ChannelFiles
 from ltss_data.masks.nifti import is_volume
+from ltss_data.prediction.label_files import pictures_in
 from ltss_data.runs.run import Run
 from ltss_data.support.errors import InputError
 from ltss_data.support.progress import log
@@ -20,7 +21,6 @@ from ltss_train.methods.combining import build_stages
 from ltss_train.models.heads import HEADS
 from ltss_train.models.spec import ModelSpec
 from ltss_train.models.weights import empty_model
-from ltss_train.prediction.label_files import pictures_in
 from ltss_train.settings import Teaching
 from ltss_train.setup.config import Given, Layer, read_config, users_layer
 from ltss_train.setup.data_defaults import channels_for, flip_default, tell_of_flips, tile_default, with_mirror_pairs

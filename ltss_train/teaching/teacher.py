@@ -42,7 +42,8 @@ class Teacher:
             pool = Pool.open(settings.unlabelled, run, dataset)
         predictor = Predictor.load(run, device=settings.device, inference=Inference(precision=settings.precision))
         held, count = needs(run.counts.weights(), None), settings.unlabelled_count
-        with caching(pool.workspace.features.path, predictor.settings.cache_gib):
+        features = pool.workspace.features.path, predictor.settings.cache_gib
+        with caching(*features):
             sightings, copies, _ = pool.shortlist(predictor, held, count, processes)
         if 0 < count < len(sightings):
             sightings = [sightings[pick.row] for pick in picks_among(sightings, held, count)]
@@ -56,7 +57,7 @@ class Teacher:
         teacher = cls(predictor, photos, pool.cache_for("teaching", predictor))
         own, failure = processes.share(teacher.photos), None
         try:
-            with track("Labelling photos", len(own)) as advance:
+            with track("Labelling photos", len(own)) as advance, caching(*features, adds=False):
                 for photo in own:
                     teacher.opinion(photo)
                     advance()

@@ -11,6 +11,7 @@ from PIL import Image
 
 from helpers import save
 from ltss_data.masks.mask import UnreadableError, grey_mask
+from ltss_data.masks.png import encode_labels
 from ltss_data.masks.read import decode_mask, read_mask
 from ltss_data.masks.readings import Readings
 from pngs import png_of, random_png
@@ -119,3 +120,11 @@ def test_many_values_are_counted_and_too_many_refused():
     assert len(grey_mask(np.arange(65536, dtype=np.uint16).reshape(256, 256)).histogram()[0]) == 65536
     with pytest.raises(UnreadableError, match="photo"):
         grey_mask(np.arange(70_000).reshape(100, 700)).histogram()
+
+
+@pytest.mark.parametrize(("dtype", "palette"), [(np.uint8, b""), (np.uint8, bytes(range(256)) * 3), (np.uint16, b"")])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 13)])
+def test_pillow_reads_the_labels_that_are_encoded(dtype, palette, shape):
+    values = np.random.default_rng(0).integers(np.iinfo(dtype).max + 1, size=shape[::-1], dtype=dtype).T
+    image = Image.open(io.BytesIO(encode_labels(values, palette)))
+    assert np.array_equal(image, values) and bytes(image.getpalette() or b"") == palette

@@ -1,0 +1,1 @@
+"""A run as one ONNX graph, from a picture of any size to its labels."""
