@@ -28,6 +28,7 @@ from ltss_train.engine.journal import Progress
 from ltss_train.engine.loop import fit
 from ltss_train.engine.step import Learner
 from ltss_train.engine.training_data import (
+    require_bands,
     require_unchanged,
     scaling_for,
     stages_on,
@@ -38,6 +39,7 @@ from ltss_train.engine.training_data import (
 from ltss_train.methods import NO_METHOD, short_name
 from ltss_train.methods.base import Stages
 from ltss_train.methods.combining import build_stages
+from ltss_train.mining.pool import require_new_photo, teaching_checksum
 from ltss_train.models.feature_cache import caching, feature_folder
 from ltss_train.models.weights import empty_model, settings_of
 from ltss_train.names.prior import NamePrior, write_prior
@@ -80,15 +82,19 @@ def train(
             require_new(Path(out), "Choose another --out, or continue it with --resume.")
         init, identities = stages.settings.init, training_pictures(dataset, stages.images)
         images = replace(stages.images, scaling=scaling_for(stages))
+        require_bands(images, stages.settings.input_channels)
         stages = stages_on(stages, dataset, images, identities)
         seen = identities + (trained_on(init, dataset) if init else [])
+        if stages.settings.unlabelled and not stages.settings.teacher:
+            require_new_photo(Path(stages.settings.unlabelled), dataset)
     teacher = None
     if stages.settings.unlabelled:
         options = {"split": split, "config": config, "workspace": workspace}
         first = Run.of(stages.settings.teacher or _train_teacher(dataset, out, users_layer(settings), **options))
         teacher = Teacher.of(first, dataset, stages.settings, processes)
-        known = {identity.picture for identity in seen}
-        seen += [each for each in teacher.photos + trained_on(first.folder, dataset) if each.picture not in known]
+        known = {(each.picture, bool(each.mask)) for each in seen}  # mining asks which photos have had a true mask
+        taught = teacher.photos + trained_on(first.folder, dataset)
+        seen += [each for each in taught if (each.picture, bool(each.mask)) not in known]
     with processes.first_goes_first():
         val = validation_split(dataset, split, stages, seen)
         model = first_model(stages)
@@ -96,7 +102,8 @@ def train(
         if processes.is_first:
             folder = Path(out) if out else Workspace.of(workspace).new_path("runs", _run_name(dataset, stages))
             prior = _name_prior(stages, dataset, processes)  # first, so that a failed download leaves no run
-            created = Run.create(folder, dataset, split, images, msgspec.to_builtins(stages.settings), seen)
+            stored, teaching = msgspec.to_builtins(stages.settings), teaching_checksum(stages.settings)
+            created = Run.create(folder, dataset, split, images, stored, seen, teaching)
             if stages.settings.name_model:
                 write_prior(folder / NAMES_FILE, prior)
             if teacher:

@@ -33,6 +33,7 @@ from ltss_data.support.errors import InputError
 from ltss_data.support.files import read_text
 from ltss_data.support.progress import log
 from ltss_train.engine.training import resume, train
+from ltss_train.mining.pool import teaching_checksum
 from ltss_train.models.weights import settings_of
 from ltss_train.prediction.evaluation import current_scores
 from ltss_train.processes import Processes
@@ -202,6 +203,8 @@ def _is_run_of(job: Job, run: Run) -> bool:
     if job.settings.flip and run.record.classes.flip_pairs != find_sides(images.classes).pairs:
         return False
     if run.record.first_weights not in (None, weights_checksum(job.settings.init)):
+        return False
+    if run.record.teaching and run.record.teaching != teaching_checksum(job.settings):
         return False
     if run.record.scaling == "type" and value_range(list(images.pictures.values())):
         return False

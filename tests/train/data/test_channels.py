@@ -9,8 +9,9 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from helpers import SHARED, TINY, TINY_FLAGS, ltss, needs_shared, photo, quick_run, refusal, save, stripes
+from helpers import SHARED, TINY, TINY_FLAGS, ltss, needs_shared, photo, quick_run, refusal, save, stripes, write
 from ltss_data import ReadOptions, Run, open_dataset
+from ltss_data.datasets.check import check_dataset
 from ltss_data.masks import tiff
 from ltss_data.masks.pictures import PictureFile
 from ltss_data.masks.ranges import band_ranges
@@ -131,3 +132,61 @@ def test_a_real_scene(sensor, channels):
     (source,), (written,) = (folder / sensor).iterdir(), Path("out").glob("*.tif")
     assert run.record.settings["input_channels"] == channels
     assert tifffile.TiffFile(written).geotiff_metadata == tifffile.TiffFile(source).geotiff_metadata
+
+
+def scene(path, values):
+    tifffile.imwrite(path, values, photometric="minisblack", planarconfig="contig")
+
+
+def copies_in(data):
+    return [finding.file for finding in check_dataset(data) if "two splits" in finding.kind]
+
+
+@pytest.mark.parametrize("first_bands", [1, 0, 1e-9])
+def test_a_copy_is_alike_in_every_band(first_bands):
+    """The first bands may be layers that never change, blank, or of a far smaller unit."""
+    scenes_with_water(1)
+    values = tifffile.imread("data/images/train/0.tif")
+    values[..., :3] *= first_bands
+    values[..., 3] += 4000 * np.tri(96)
+    scene("data/images/train/0.tif", values)
+    scene("data/images/val/v.tif", values[::-1])
+    assert len(copies_in("data")) == 1
+    values[..., -1] = -0.3 - values[..., -1]
+    scene("data/images/val/v.tif", values)
+    assert copies_in("data") == []
+
+
+def test_channel_files_are_compared_in_every_channel():
+    write("data/dataset.json", '{"labels": {"background": 0, "road": 1}}')
+    planes = np.random.default_rng(0).integers(100, size=(4, 48, 48)) + 150 * np.tri(48)
+    for split in ("Tr", "Val"):
+        save(f"data/labels{split}/a.png", np.tri(48))
+        for number, plane in enumerate(planes):
+            save(f"data/images{split}/a_{number:04}.png", plane[::-1] if split == "Val" else plane)
+    assert len(copies_in("data")) == 1
+    save("data/imagesVal/a_0003.png", planes[3])
+    assert copies_in("data") == []
+
+
+@pytest.mark.parametrize("odd", ["train/2.tif", "val/v.tif", "train/2.png"])
+def test_a_picture_with_other_bands_is_named_before_training(odd):
+    scenes_with_water(3, 4)
+    path = Path("data/images", odd)
+    path.with_suffix(".tif").unlink()
+    scene(path, np.ones((96, 96, 6), np.uint16)) if path.suffix == ".tif" else photo(path, np.zeros((96, 96)))
+    assert odd in refusal("train", "data", *TINY_FLAGS, "--steps", 1, "--eval-every", 1, "--out", "run")
+    assert not Path("run").exists()
+    assert [found.file for found in check_dataset("data") if found.is_error] == [str(path.absolute())]
+
+
+def test_a_grey_picture_has_one_band():
+    for name, dtype in (("a", np.uint8), ("b", np.uint16)):
+        save(f"data/masks/{name}.png", stripes(0, 1, width=20))
+        save(f"data/images/{name}.png", stripes(10, 200, width=20), dtype)
+    assert "has 1 band." in refusal("train", "data", *TINY_FLAGS, "--steps", 1, "--bands", "2")
+    assert quick_run("data", bands=(1,)).record.scaling.total == 1
+    stored = Bands((1,), 3, ((0, 1),))  # by a run that counted three
+    assert PictureFile("data/images/a.png").read(scaling=stored)[0, 0].tolist() == [10, 10, 10]
+    photo("data/images/b.png", np.zeros((40, 40)))
+    assert quick_run("data", "colour", bands=(3, 2)).record.scaling.total == 3

@@ -14,8 +14,9 @@ from PIL import Image
 from helpers import TINY, TINY_FLAGS, ltss, quick_run, refusal, write
 from ltss_data import InputError, ReadOptions, Run, open_dataset
 from ltss_data.datasets.synthetic import write_scenes
+from ltss_data.runs.leaks import trained_on
 from ltss_data.stats.counts import ClassCounts
-from ltss_train import Inference, Predictor, evaluate, mine, plan, resume, train
+from ltss_train import Inference, Predictor, evaluate, mine, plan, plan_sweep, resume, run_sweep, train
 from ltss_train.data.extras import Extra, JoinedSampler
 from ltss_train.data.samplers import RepeatSampler, image_stream
 from ltss_train.engine.step import Learner
@@ -154,3 +155,38 @@ def test_mistakes_are_named_before_any_training(scenes, trained, pool):
     with pytest.raises(InputError, match="no readable photo"):
         train(scenes, **TINY, unlabelled=scenes / "images/val", teacher=trained.folder)
     assert not Path("ltss-work/runs").exists()
+
+
+def test_a_pool_with_nothing_new_is_refused_before_its_teacher_is_trained(scenes):
+    shutil.copytree(scenes / "images/val", "pool")
+    write("pool/broken.jpg", "no picture")
+    with pytest.raises(InputError, match="no readable photo"):
+        quick_run(scenes, unlabelled="pool")
+    assert not Path("run-teacher").exists()
+
+
+def test_a_teachers_true_masks_count_for_photos_that_the_first_weights_saw_unlabelled(scenes, others, trained, pool):
+    first = quick_run(scenes, "first", unlabelled=pool, teacher=trained.folder)
+    teacher = quick_run(others, "teacher")
+    quick_run(scenes, unlabelled=others / "images/val", teacher=teacher.folder, init="first")
+    assert {each.picture for each in trained_on(first.folder) if not each.mask} <= {
+        each.picture for each in trained_on("run") if each.mask
+    }
+
+
+def test_a_sweep_trains_again_when_its_pool_or_teacher_changes(scenes, others, pool):
+    def state():
+        return plan_sweep("grid.toml", scenes, unlabelled=pool, teacher="teacher", **TINY).jobs[0].state
+
+    quick_run(scenes, "teacher")
+    write("grid.toml", 'model = "semantic-fpn"\nsteps = 1')
+    assert not run_sweep(plan_sweep("grid.toml", scenes, unlabelled=pool, teacher="teacher", **TINY)).failures
+    next(pool.iterdir()).touch()
+    assert state() == "finished"
+    added = shutil.copy(next((others / "images/val").iterdir()), pool)
+    assert state() == "new"
+    Path(added).unlink()
+    assert state() == "finished"
+    shutil.rmtree("teacher")
+    quick_run(scenes, "teacher", seed=1)
+    assert state() == "new"
