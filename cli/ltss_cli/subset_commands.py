@@ -197,11 +197,14 @@ def export(
     out: Annotated[Path | None, Option(help="A new file or folder. By default one in the workspace.")] = None,
     weights: Weights = "last",
     calibrated: Annotated[bool, Option("--calibrated", help="For onnx: put in what `ltss calibrate` saved.")] = False,
+    precision: Annotated[
+        Literal["fp32", "int8"], Option(help="For onnx: int8 makes a ViT faster, and scores val to show the loss.")
+    ] = "fp32",
 ) -> None:
     """Hand a subset, its class weights or a trained model to other tools."""
     format, checked = format.lower(), {}
-    if calibrated and format != "onnx":
-        raise InputError("--calibrated is for --format onnx. Leave it out.")
+    if (calibrated or precision == "int8") and format != "onnx":
+        raise InputError("--calibrated and --precision are for --format onnx. Leave them out.")
     if format == "onnx":
         from ltss_train.onnx.export import export_onnx
 
@@ -209,7 +212,7 @@ def export(
         source.guard([out])
         out = out or source.workspace.new_path("exports", f"{run.folder.resolve().name}-{format}")
         dataset = source.run_data(run) if source.dataset or run.dataset_place.exists() else None
-        checked["agreement"] = export_onnx(run, out, weights, calibrated, dataset)
+        checked = export_onnx(run, out, weights, calibrated, dataset, precision == "int8")._asdict()
     elif format in ("hub", "transformers"):
         from ltss_train.interop.checkpoint import export_transformers
         from ltss_train.interop.hub import export_hub

@@ -49,14 +49,14 @@ def decode_png(data: bytes) -> Raster:
 
 
 def encode_labels(values: np.ndarray, palette: bytes = b"") -> bytes:
-    """(H, W) of uint8 or uint16. Each row is stored less the one above, which leaves little but zeros in a label map."""
+    """(H, W) of uint8 or uint16. Each row is stored less the one above, which leaves a label map mostly zeros."""
     height, width = values.shape
     rows = np.ascontiguousarray(values, values.dtype.newbyteorder(">")).view(np.uint8)
     filtered = np.full((height, 1 + rows.shape[1]), _UP_FILTER, np.uint8)
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     header = _HEADER.pack(width, height, 8 * values.itemsize, PALETTE if palette else GREY, 0, 0, 0)
-    chunks = {b"IHDR": header, b"PLTE": palette, b"IDAT": deflate.zlib_compress(filtered.data, 1)}
+    chunks = {b"IHDR": header, b"PLTE": palette, b"IDAT": bytes(deflate.zlib_compress(filtered.data, 1))}
     return SIGNATURE + b"".join(_chunk(kind, body) for kind, body in chunks.items() if body) + _chunk(b"IEND", b"")
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import timm
@@ -22,6 +23,7 @@ from ltss_train.models.networks import brief
 from ltss_train.models.weights import settings_of
 from ltss_train.settings import PATH_KEYS
 
+Scores = dict[str, Any]
 FILE_KEYS = (*PATH_KEYS, "backbone_weights", "name_model")
 _COPIED = ("last.safetensors", NAMES_FILE, "calibration.json", "progress.json")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
@@ -34,19 +36,22 @@ def export_hub(run: Run | str | Path, out: str | Path) -> None:
         raise InputError(f"{run.folder} is not finished. Continue it with `ltss train --resume {run.folder}` first.")
     require_new(Path(out))
     with open_output(out, run.data_folders()) as folder:
-        write_text(folder / "README.md", model_card(run, run.scores_folder()))
+        write_text(folder / "README.md", model_card(run, stored_scores(run)))
         for name in (name for name in _COPIED if (run.folder / name).is_file()):
             shutil.copyfile(run.folder / name, folder / name)
         write_anonymous(run, folder, FILE_KEYS)
 
 
-def model_card(run: Run, scores_folder: Path, usage: str = "hub.md") -> str:
-    """`usage` is the template that says how to run it."""
-    settings, images, scores = settings_of(run), run.counts.weights(), None
-    if has_current_scores(run, scores_folder):
-        scores = Evaluation.load(scores_folder).scores()
-    else:
-        log.warning("The model card has no scores. For those, run `ltss eval` first.")
+def stored_scores(run: Run, *variants: str) -> Scores | None:
+    if has_current_scores(run, folder := run.scores_folder("val", None, *variants)):
+        return Evaluation.load(folder).scores()
+    log.warning("The model card has no scores. For those, run `ltss eval` first.")
+    return None
+
+
+def model_card(run: Run, scores: Scores | None, usage: str = "hub.md", **details: object) -> str:
+    """`usage` is the template that says how to run it, and `details` are for that."""
+    settings, images = settings_of(run), run.counts.weights()
     ious = scores["iou"] if scores else [None] * len(images)
     environment = jinja2.Environment(loader=jinja2.PackageLoader("ltss_train.interop"), keep_trailing_newline=True)
     environment.filters |= {"number": number, "text": _as_text}
@@ -54,7 +59,7 @@ def model_card(run: Run, scores_folder: Path, usage: str = "hub.md") -> str:
         name=run.folder.resolve().name,
         dataset=run.dataset_place.name,
         usage=usage,
-        scaling=run.record.scaling,
+        **details,
         settings=settings,
         images=len(run.counts),
         scores=scores,

@@ -36,7 +36,7 @@ class AdaptiveAttention(Attention):
 
     @property  # type: ignore[misc]
     def fused_attn(self) -> bool:
-        return not (self.qkv.weight.is_cpu and torch.is_autocast_enabled("cpu"))
+        return not (torch.is_autocast_enabled("cpu") and self.qkv.weight.is_cpu)
 
 
 class Vit(nn.Module):

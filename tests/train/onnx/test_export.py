@@ -29,7 +29,7 @@ def shipped(scenes, tmp_path_factory):
     """A folder with a run, and its export."""
     root = tmp_path_factory.mktemp("shipped")
     run = quick_run(scenes, root / "run", model="probe", steps=30, warmup_steps=2, workspace=root / "work")
-    assert export_onnx(run, root / "onnx") >= 0.999
+    assert export_onnx(run, root / "onnx").agreement >= 0.999
     return root
 
 
@@ -92,6 +92,14 @@ def test_calibration_goes_inside_and_a_run_exports_without_its_data(scenes, ship
     assert "was tuned on" in refusal("eval", "onnx", "--dataset", scenes)
 
 
+def test_int8_comes_with_what_it_costs(shipped):
+    result = ltss("export", shipped / "run", "--format", "onnx", "--precision", "int8", "--out", "int8")
+    full, own = (ltss("eval", folder)["miou"] for folder in (shipped / "onnx", "int8"))
+    assert result["int8_change"]["miou"] == pytest.approx(own - full, abs=0.02) and abs(own - full) < 1
+    assert result["agreement"] > 0.98 and f"The mIoU is {own:.1f}" in Path("int8/README.md").read_text()
+    assert b"MatMulInteger" in Path("int8/model.onnx").read_bytes()
+
+
 def test_a_file_that_disagrees_is_not_written(shipped, monkeypatch):
     monkeypatch.setattr(OnnxPredictor, "labels_of", lambda self, picture: np.full(picture.shape[:2], 19))
     monkeypatch.setattr("ltss_train.onnx.export.network_graph", lambda *_: None)
@@ -113,6 +121,7 @@ def test_mistakes_are_named(scenes, shipped):
     assert "Leave --tile-side out" in refusal("predict", export, scenes / "images/val", "--tile-side", 64)
     assert "only `predict` and `eval`" in refusal("mine", export, scenes / "images/val", "--dataset", scenes)
     assert "exists already" in refusal("export", shipped / "run", "--format", "onnx", "--out", export)
+    assert "int8 is for ViTs" in refusal("export", quick_run(scenes).folder, "--format", "onnx", "--precision", "int8")
     damaged = shutil.copytree(export, Path("damaged")) / "model.onnx"
     damaged.write_bytes(damaged.read_bytes()[:5000])
     assert "Export it again" in refusal("predict", "damaged", scenes / "images/val")
