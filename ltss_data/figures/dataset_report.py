@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 
 from ltss_data.datasets.check import check_dataset
@@ -16,7 +17,7 @@ from ltss_data.datasets.manifest import Subset
 from ltss_data.datasets.opening import DatasetLike, as_dataset
 from ltss_data.figures.overlays import class_colours
 from ltss_data.figures.page import thumbnail, window_around, write_page
-from ltss_data.figures.plots import distribution_figure
+from ltss_data.figures.plots import distribution_figure, save_pdfs
 from ltss_data.masks.pictures import as_image
 from ltss_data.stats.counts import ClassCounts
 from ltss_data.stats.measures import Distribution, frequency_groups, group_names
@@ -28,14 +29,23 @@ RAREST_SHOWN, CROPS, COMPANIONS, FINDINGS_SHOWN = 12, 3, 5, 200
 
 
 def write_dataset_report(
-    dataset: DatasetLike, path: str | Path, split: str | None = None, workers: int | None = None, force: bool = False
+    dataset: DatasetLike,
+    path: str | Path,
+    split: str | None = None,
+    workers: int | None = None,
+    force: bool = False,
+    figures: str | Path | None = None,
 ) -> None:
+    """`figures` is a folder that also gets the plots, as PDF files."""
     dataset = as_dataset(dataset)
-    with open_output(path, folders_of(dataset), force) as temporary:
-        _write(dataset, temporary, split, workers)
+    keep_out = list(folders_of(dataset))
+    with open_output(path, keep_out, force) as temporary:
+        plots = _write(dataset, temporary, split, workers)
+        if figures:
+            save_pdfs(plots, figures, keep_out, force)
 
 
-def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None) -> None:
+def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None) -> dict[str, Figure]:
     split = split or dataset.main_split
     has_images = not isinstance(dataset, CountTable)
     findings = defaultdict(list)
@@ -48,8 +58,10 @@ def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None)
     shown[label] = main
     val = dataset.distribution("val") if "val" in dataset.split_names and split != "val" else None
     summaries = {name: distribution.summary() for name, distribution in shown.items()}
+    plots = {"distribution": distribution_figure(shown)}
     if val:
         summaries["val"] = val.summary()
+        plots["train-and-val"] = distribution_figure({label: main, "val": val}, shaded=label)
     write_page(
         path,
         "dataset.html",
@@ -57,8 +69,7 @@ def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None)
         split=split,
         summaries=summaries,
         levels=list(main.weights),
-        figure=distribution_figure(shown),
-        val_figure=val and distribution_figure({label: main, "val": val}, shaded=label),
+        plots=plots,
         val_images=val and val.weights["image"].tolist(),
         rows=_class_rows(main),
         rare=_rare_classes(dataset.split(split)) if has_images else [],
@@ -66,6 +77,7 @@ def _write(dataset: Dataset, path: Path, split: str | None, workers: int | None)
         findings=findings,
         findings_shown=FINDINGS_SHOWN,
     )
+    return plots
 
 
 def _class_rows(distribution: Distribution) -> list[dict[str, Any]]:

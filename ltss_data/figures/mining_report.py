@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ImageOps
 
 from ltss_data.datasets.dataset import telling_slice
-from ltss_data.figures.overlays import class_colours, overlay
+from ltss_data.figures.overlays import overlay, swatch
 from ltss_data.figures.page import THUMBNAIL, embed, thumbnail, window_around, write_page
 from ltss_data.masks.pictures import as_image
 
@@ -26,14 +26,24 @@ class Card(NamedTuple):
     reasons: list[tuple[Reason, str, str | None]]  # with its colour, and a close view if it won any pixel
 
     @classmethod
-    def of(cls, name: str, picture: np.ndarray, labels: np.ndarray, classes: int, reasons: list[Reason]) -> "Card":
+    def of(
+        cls,
+        name: str,
+        picture: np.ndarray,
+        labels: np.ndarray,
+        classes: int,
+        reasons: list[Reason],
+        clear: tuple[int, ...] = (),
+    ) -> "Card":
+        """`clear` are the classes to leave untinted."""
         index = telling_slice(labels, reasons[0].label)
         image, labels, shown = as_image(picture[index]), labels[index], []
         for reason in reasons:
             inside = labels == reason.label
             close = embed(thumbnail(image, window_around(inside), inside)) if inside.any() else None
-            shown.append((reason, "#" + class_colours(classes)[reason.label].tobytes().hex(), close))
-        return cls(name, embed(ImageOps.contain(overlay(image, labels, classes), (THUMBNAIL, THUMBNAIL))), shown)
+            shown.append((reason, swatch(reason.label, classes, clear), close))
+        whole = ImageOps.contain(overlay(image, labels, classes, clear), (THUMBNAIL, THUMBNAIL))
+        return cls(name, embed(whole), shown)
 
 
 def write_mining_report(path: Path, pool: str, cards: list[Card], photos: int, copies: int, unreadable: int) -> None:

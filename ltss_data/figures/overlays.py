@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from ltss_data.figures.fonts import lettering
+from ltss_data.labels.classes import is_background
 from ltss_data.masks.png import encode_labels
 from ltss_data.support.files import atomic
 
+OPACITY = 153  # of 255
 LEGEND_ROWS = 30
 STEADY_LINES = 8  # the width of names in a steady legend, in lines' heights
 MAX_SIDE = 16_000  # of an overlay, which is for looking at; JPEG ends at 65,500
@@ -38,15 +41,38 @@ def save_labels(path: Path, labels: np.ndarray, classes: int, coloured: bool = F
         temporary.write_bytes(label_png(labels, classes, coloured))
 
 
-def overlay(picture: Image.Image, labels: np.ndarray, classes: int) -> Image.Image:
-    return Image.blend(picture, Image.fromarray(class_colours(classes).take(labels, axis=0)), 0.6)
+def backgrounds(names: list[str]) -> tuple[int, ...]:
+    """The classes that an overlay leaves clear."""
+    return _backgrounds(tuple(names))
 
 
 @lru_cache(maxsize=4)
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    from matplotlib import get_data_path
+def _backgrounds(names: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(label for label, name in enumerate(names) if is_background(name))
 
-    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
+
+def swatch(label: int, classes: int, clear: tuple[int, ...] = ()) -> str:
+    return "#ffffff" if label in clear else "#" + class_colours(classes)[label].tobytes().hex()
+
+
+@lru_cache(maxsize=4)
+def _tints(classes: int, clear: tuple[int, ...]) -> np.ndarray:
+    """(C + 1,) RGBA in one word, which is looked up faster than its bytes."""
+    tints = np.insert(class_colours(classes), 3, OPACITY, axis=1)
+    tints[list(clear), 3] = 0
+    return tints.view(np.uint32)[:, 0]
+
+
+def overlay(picture: Image.Image, labels: np.ndarray, classes: int, clear: tuple[int, ...] = ()) -> Image.Image:
+    tint = Image.fromarray(_tints(classes, clear).take(labels)[..., None].view(np.uint8))
+    tinted = picture.copy()
+    tinted.paste(tint, mask=tint)
+    return tinted
+
+
+@lru_cache(maxsize=16)
+def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)
 
 
 def overlay_with_legend(
@@ -60,15 +86,17 @@ def overlay_with_legend(
     if (step := -(-max(picture.size) // MAX_SIDE)) > 1:
         picture, labels = picture.reduce(step), labels[::step, ::step]
     line = max(16, min(picture.height, 4 * picture.width) // 32)
-    font = _font(int(0.7 * line))
-    width = 2 * line + (STEADY_LINES * line if steady else int(max(font.getlength(text) for _, text in rows)))
+    texts = [(text, _font(path, int(0.7 * line))) for text, path in (lettering(text) for _, text in rows)]
+    width = 2 * line + (STEADY_LINES * line if steady else int(max(font.getlength(text) for text, font in texts)))
     height = picture.height if steady else max(picture.height, line * (len(rows) + 1))
     sheet = Image.new("RGB", (picture.width + width, height), "white")
-    sheet.paste(overlay(picture, labels, len(names)))
+    clear = backgrounds(names)
+    sheet.paste(overlay(picture, labels, len(names), clear))
     draw = ImageDraw.Draw(sheet)
-    for row, (label, text) in enumerate(rows):
+    for row, ((label, _), (text, font)) in enumerate(zip(rows, texts)):
         left, top = picture.width + 0.4 * line, (row + 0.5) * line
         if label >= 0:
-            draw.rectangle((left, top, left + 0.75 * line, top + 0.75 * line), tuple(class_colours(len(names))[label]))
+            box = left, top, left + 0.75 * line, top + 0.75 * line
+            draw.rectangle(box, swatch(label, len(names), clear), "grey" if label in clear else None)
         draw.text((left + 1.1 * line, top), text, "black", font)
     return sheet

@@ -1,7 +1,7 @@
-"""The plots. They use no global state of matplotlib's, and never read a name as mathematics."""
+"""The plot of class weights, and the saving of any plot."""
 
-from collections.abc import Mapping
-from itertools import cycle, pairwise
+from collections.abc import Iterable, Mapping
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +9,14 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ltss_data.stats.measures import LEVELS, Distribution, Groups, Level, frequency_groups, gini, group_limits
-from ltss_data.support.errors import InputError, printable
-from ltss_data.support.outputs import open_output
+from ltss_data.figures.axes import COLOURS, SHADES, UNITS, as_written, finish, legend, log_ticks, name_ticks, short
+from ltss_data.stats.measures import LEVELS, Distribution, Groups, frequency_groups, gini
+from ltss_data.support.errors import InputError
+from ltss_data.support.outputs import open_output, require_outside
 
 FORMATS = ("png", "svg", "pdf")
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # Okabe and Ito's, for any colour vision
-SHADES = {"frequent": "#E8F1F8", "common": "#FDF3D9", "rare": "#FBE0DA"}
-UNITS = {"image": "images", "pixel": "sum of pixel shares", "instance": "instances"}
 MAX_NAMED = 60  # more classes than this are shown by rank
 
 
@@ -36,6 +33,14 @@ def save_plot(figure: Figure, path: str | Path, force: bool = False) -> None:
     undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(format)
     with open_output(path, force=force) as temporary, matplotlib.rc_context(style):
         figure.savefig(temporary, format=format, dpi=200, metadata=undated)
+
+
+def save_pdfs(figures: Mapping[str, Figure], folder: str | Path, keep_out: Iterable[Path], force: bool) -> None:
+    if Path(folder).is_file():
+        raise InputError(f"{folder} is a file, and the figures need a folder. Choose another name.")
+    require_outside(Path(folder), keep_out)
+    for name, figure in figures.items():
+        save_plot(figure, Path(folder, f"{name}.pdf"), force)
 
 
 def distribution_figure(distributions: Mapping[str, Distribution], shaded: str | None = None) -> Figure:
@@ -61,10 +66,11 @@ def distribution_figure(distributions: Mapping[str, Distribution], shaded: str |
             _plot_by_rank(ranks, curves, "o" if named else "-", in_percent=not same_classes)
         if any(map(_spans_a_decade, curves.values())):
             ranks.set_yscale("log")
+            log_ticks(ranks.yaxis)
         if has_groups:
-            title = f"groups of {_short(shaded, 24)}" if len(curves) > 1 else None
+            title = f"groups of {short(shaded, 16)}:" if len(curves) > 1 else None
             _shade(ranks, frequency_groups(main.weights[level]), title)
-        _finish(ranks, "" if named else rank_title, UNITS[level], f"{level.capitalize()} level")
+        finish(ranks, "" if named else rank_title, UNITS[level], f"{level.capitalize()} level")
         _plot_lorenz(lorenz, curves)
     return figure
 
@@ -75,8 +81,8 @@ def _plot_by_name(axes: Axes, curves: Mapping[str, np.ndarray], leader: str, nam
     ranks = np.arange(1, len(order) + 1)
     for (label, weights), colour in zip(curves.items(), cycle(COLOURS)):
         _plot_weights(axes, ranks, weights[order], "o-" if label == leader else "o", colour)
-    ticks = [_short(names[place], 16) for place in order]
-    axes.set_xticks(ranks, ticks, rotation=90, fontsize=8 if len(ticks) < 35 else 6.5, parse_math=False)
+    size = 8 if len(names) < 35 else 6.5
+    name_ticks(axes.xaxis, ranks, [names[place] for place in order], rotation=90, fontsize=size)
 
 
 def _plot_by_rank(axes: Axes, curves: Mapping[str, np.ndarray], style: str, in_percent: bool) -> None:
@@ -97,77 +103,24 @@ def _plot_lorenz(axes: Axes, curves: Mapping[str, np.ndarray]) -> None:
     for weights, colour in zip(curves.values(), cycle(COLOURS)):
         shares = np.append(0, np.cumsum(np.sort(weights))) / max(weights.sum(), 1e-300)
         axes.plot(np.linspace(0, 1, len(shares)), shares, color=colour, linewidth=1.6)
-    _finish(axes, "share of classes", "share of weight", "Lorenz curve")
+    finish(axes, "share of classes", "share of weight", "Lorenz curve")
     axes.plot((0, 1), (0, 1), ":", color="grey", linewidth=1)
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    labels = [f"{_short(label, 18)}: {gini(weights):.3f}" for label, weights in curves.items()]
-    _legend(axes, labels, loc="upper left", title="Gini")
+    labels = [f"{short(label, 18)}: {gini(weights):.3f}" for label, weights in curves.items()]
+    legend(axes, labels, loc="upper left", title="Gini")
 
 
 def _shade(axes: Axes, groups: Groups, title: str | None) -> None:
     edge = 0.5
-    patches = []
+    patches = [Patch(visible=False, label=title)] if title else []
     for name, shade in SHADES.items():
         axes.axvspan(edge, edge + len(groups[name]), color=shade, linewidth=0, zorder=0)
         patches.append(Patch(facecolor=shade, edgecolor="grey", linewidth=0.4, label=f"{name} ({len(groups[name])})"))
         edge += len(groups[name])
     axes.set_xlim(0.5, edge)
-    legend = axes.legend(handles=patches, loc="upper right", ncols=3, fontsize=8, title=title, title_fontsize=8)
-    legend.get_title().set_parse_math(False)
-
-
-def training_figure(metrics: Mapping[str, list[dict[str, Any]]]) -> Figure:
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    panels = (("train", "loss", "Training loss"), ("train", "class", "Class loss"), ("val", "miou", "Validation mIoU"))
-    for axes, (kind, key, title) in zip(figure.subplots(1, 3), panels):
-        for records, colour in zip(metrics.values(), cycle(COLOURS)):
-            shown = [record for record in records if record["kind"] == kind and record.get(key) is not None]
-            steps = [record["step"] for record in shown]
-            values = [record[key] for record in shown]
-            axes.plot(steps, values, "o-" if kind == "val" else "-", color=colour, linewidth=1.2, markersize=4)
-        _finish(axes, "step", "", title)
-        axes.update_datalim([(0, 0)])
-        axes.autoscale()
-    _legend(figure.axes[0], list(metrics), loc="upper right")
-    return figure
-
-
-def iou_figure(ious: Mapping[str, list[float | None]], weights: Mapping[Level, np.ndarray]) -> Figure:
-    """Each class's IoU against its training weight."""
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    for axes, level in zip(figure.subplots(1, len(weights), squeeze=False)[0], weights):
-        _plot_ious(axes, ious, weights[level])
-        _finish(axes, f"{UNITS[level]} in training", "IoU", f"{level.capitalize()} level: rare, common and frequent")
-    _legend(figure.axes[0], list(ious), loc="upper left")
-    return figure
-
-
-def _plot_ious(axes: Axes, ious: Mapping[str, list[float | None]], weights: np.ndarray) -> None:
-    present = weights > 0
-    size = 4.5 if len(weights) < 200 else 2.5
-    for values, colour in zip(ious.values(), cycle(COLOURS)):
-        scores = np.array(values, float)[present]
-        axes.plot(weights[present], scores, "o", color=colour, markersize=size, alpha=0.75, markeredgewidth=0)
-    low, high = weights[present].min() / 1.5, weights.max() * 1.5
-    edges = [low, *group_limits(weights).clip(low), high]
-    for name, (left, right) in zip(("rare", "common", "frequent"), pairwise(edges)):
-        axes.axvspan(left, right, color=SHADES[name], linewidth=0, zorder=0)
-    axes.set(xscale="log", xlim=(low, high), ylim=(-3, 103))
-
-
-def _finish(axes: Axes, x: str, y: str, title: str) -> None:
-    axes.set(xlabel=x, ylabel=y)
-    axes.set_title(title, fontsize=11, loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def _legend(axes: Axes, labels: list[str], **options: Any) -> None:
-    lines = [Line2D([], [], color=colour) for _, colour in zip(labels, cycle(COLOURS))]
-    legend = axes.legend(lines, [_short(label, 40) for label in labels], fontsize=8, title_fontsize=8, **options)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-
-
-def _short(text: str, length: int) -> str:
-    text = printable(text)
-    return text if len(text) <= length else text[: length - 1] + "…"
+    # It stands above the plot, because on a flat curve there is no corner without points.
+    spacing: Any = {"borderpad": 0, "borderaxespad": 0.6, "handlelength": 1, "handletextpad": 0.4, "columnspacing": 0.9}
+    key = axes.legend(
+        handles=patches, loc="lower right", bbox_to_anchor=(1, 1), ncols=4, fontsize=8, frameon=False, **spacing
+    )
+    as_written(key.get_texts())

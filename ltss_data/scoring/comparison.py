@@ -17,7 +17,7 @@ from ltss_data.scoring.groupings import group_classes
 from ltss_data.scoring.metrics import estimate, interval
 from ltss_data.scoring.run_scores import data_state, has_current_scores, seen_variant
 from ltss_data.stats.measures import frequency_groups, group_names
-from ltss_data.support.errors import InputError
+from ltss_data.support.errors import InputError, bullets
 from ltss_data.support.progress import log
 
 MOVERS = 5
@@ -69,10 +69,23 @@ def load_entries(
     return entries
 
 
+def chosen_labels(defaults: list[str], labels: Sequence[str] | None) -> list[str]:
+    if labels and not len(defaults) == len(labels) == len(set(labels)):
+        raise InputError(f"Give one --label for each of these, in this order and no two alike:{bullets(defaults, 30)}")
+    return list(labels or defaults)
+
+
 def compare(
-    entries: list[Entry], levels: list[str] | None = None, grouping: str = "paper", allow_mixed: bool = False
+    entries: list[Entry],
+    levels: list[str] | None = None,
+    grouping: str = "paper",
+    allow_mixed: bool = False,
+    labels: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """What `ltss compare --json` prints. Means are over the classes in the truth, in the first entry's groups."""
+    """What `ltss compare --json` prints. Means are over the classes in the truth, in the first entry's groups.
+
+    `labels` name the rows, of which runs that differ only in their seed share one.
+    """
     first = entries[0].evaluation
     groups = group_classes(first.weights, grouping, levels)
     for entry in entries[1:]:
@@ -97,7 +110,8 @@ def compare(
     for level in groups:
         columns |= {f"{level} {name}": members for name, members in groups[level].items()}
     families = _by_recipe(entries)
-    rows = [_row(family, families[0], columns) for family in families]
+    labels = chosen_labels([family[0].label for family in families], labels)
+    rows = [{"label": label} | _row(family, families[0], columns) for label, family in zip(labels, families)]
     return {
         "columns": list(columns),
         "rows": rows,
@@ -153,7 +167,7 @@ def _scores(family: list[Entry], members: list[int]) -> np.ndarray:
 
 
 def _row(family: list[Entry], reference: list[Entry], columns: dict[str, list[int]]) -> dict[str, Any]:
-    row: dict[str, Any] = {"label": family[0].label, "runs": [entry.label for entry in family]}
+    row: dict[str, Any] = {"runs": [entry.label for entry in family]}
     row |= {key: {} for key in ("scores", "intervals", "spread", "delta", "delta_intervals")}
     for column, members in columns.items():
         seeds = _scores(family, members)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ltss_data.scoring.confusion import Confusion
+from ltss_data.scoring.diagnosis import fault_of
 from ltss_data.scoring.groupings import group_classes
 from ltss_data.scoring.metrics import (
     FEW_IMAGES,
@@ -87,10 +88,18 @@ class Evaluation:
                     "few_images": bool(len(classes) and (not len(present) or np.median(present) < FEW_IMAGES)),
                 }
         per_class = np.where(scored, tallies.iou, np.nan).T
+        errors = zip(*(scored * (total[0] - tallies.correct[0]) for total in (tallies.true, tallies.predicted)))
+
+        def listed(values: np.ndarray) -> list[float | None]:
+            return list(map(estimate, np.where(scored, values, np.nan)[:, None]))
+
         return scores | {
             "iou": [estimate(values) for values in per_class],
             "dice": [estimate(dice_of(values)) for values in per_class],
-            "dice_by_image": list(map(estimate, np.where(scored, dice_by_image(self.confusion), np.nan)[:, None])),
+            "dice_by_image": listed(dice_by_image(self.confusion)),
+            "precision": listed(tallies.precision()[0]),
+            "recall": listed(tallies.recall()[0]),
+            "fault": [fault_of(missed, extra) for missed, extra in errors],
             "intervals": intervals | {"iou": [interval(values) for values in per_class]},
             "miou_rule": rule,
             "classes_scored": int(scored.sum()),
@@ -129,7 +138,7 @@ class Evaluation:
         table |= scores["support"]
         for level, groups in scores["groups"].items():
             table[f"{level}_group"] = group_names({name: group["classes"] for name, group in groups.items()})
-        table |= {key: scores[key] for key in ("dice", "dice_by_image")}
+        table |= {key: scores[key] for key in ("dice", "dice_by_image", "precision", "recall", "fault")}
         write_csv(folder / "classes.csv", table)
 
     @classmethod

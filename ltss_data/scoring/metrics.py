@@ -55,8 +55,14 @@ class Tallies:
         """(1 + R,) over the given class ids or mask."""
         return mean_over_classes(self.iou[:, classes])
 
+    def precision(self) -> np.ndarray:
+        return percent(self.correct, self.predicted)
+
+    def recall(self) -> np.ndarray:
+        return percent(self.correct, self.true)
+
     def mean_accuracy(self) -> np.ndarray:
-        return mean_over_classes(percent(self.correct, self.true))
+        return mean_over_classes(self.recall())
 
     def pixel_accuracy(self) -> np.ndarray:
         return percent(self.correct.sum(1), self.true.sum(1))

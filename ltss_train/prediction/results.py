@@ -1,12 +1,13 @@
 """What `ltss compare` and `ltss report` do with runs. torch is imported only if a model has to run."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ltss_data.datasets.dataset import Dataset
 from ltss_data.runs.leaks import Seen
 from ltss_data.runs.run import Run
-from ltss_data.scoring.comparison import Entry, load_entries
+from ltss_data.scoring.comparison import Entry, chosen_labels, load_entries
 
 Paths = Sequence[str | Path] | str | Path
 OpenData = Callable[[Run], Dataset]
@@ -42,10 +43,14 @@ def report_runs(
     open_data: OpenData | None = None,
     allow_mixed: bool = False,
     force: bool = False,
+    labels: Sequence[str] | None = None,
+    figures: str | Path | None = None,
 ) -> None:
     """The page of `ltss report`. It shows example predictions if the runs' data is at hand."""
     from ltss_data.figures.run_report import doubted_regions, write_run_report
 
+    labels = chosen_labels([entry.label for entry in entries], labels)
+    entries = [replace(entry, label=label) for entry, label in zip(entries, labels)]
     runs = {entry.label: entry.run for entry in entries if entry.run}
     first, images, predictors, doubted = next(iter(runs.values()), None), None, {}, []
     if first and (other_data or first.dataset_place.exists()):
@@ -56,4 +61,4 @@ def report_runs(
         images, _ = scored_split(first, dataset, split, seen)
         doubted = [] if other_data else doubted_regions(first, dataset)
         predictors = {label: Predictor.load(run, device=device).labels_of for label, run in runs.items()}
-    write_run_report(entries, path, images, predictors, allow_mixed, force, doubted)
+    write_run_report(entries, path, images, predictors, allow_mixed, force, doubted, figures)

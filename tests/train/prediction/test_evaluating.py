@@ -49,7 +49,7 @@ def test_runs_that_differ_only_in_seed_are_one_row(scenes):
     assert second["delta"]["miou"] == pytest.approx(scores[1] - np.mean(scores[::2]))
     assert "(2 seeds)" in text_of("compare", *runs)
     page = Path(ltss("report", *runs[:2])["report"]).read_text()
-    assert "side by side" in page and "mistaken for" in page and page.count("data:image/png") == 2
+    assert "side by side" in page and "Their worst images" in page and page.count("data:image/png") == 4
 
 
 def test_compare_never_shows_stale_scores(scenes):
