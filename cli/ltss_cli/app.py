@@ -6,9 +6,10 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from ltss_cli import (
     cache_command,
@@ -44,10 +45,30 @@ EXTRAS = {
 }
 READING_FLAGS = ("split", "format", "classes", "ignore", "palette", "snap", "skip_bad", "photos")
 
+
+class Command(TyperCommand):
+    def get_params(self, context: Any) -> list[Any]:
+        return _without_switch_types(super().get_params(context))
+
+
+class Group(TyperGroup):
+    def get_params(self, context: Any) -> list[Any]:
+        return _without_switch_types(super().get_params(context))
+
+
+def _without_switch_types(parameters: list[Any]) -> list[Any]:
+    """Help would show <bool> after a flag that takes no value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_bool_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
 app = typer.Typer(
+    cls=Group,
     help="Long-tailed semantic segmentation: measure a dataset, build a subset, train, and score the tail.",
     no_args_is_help=True,
-    add_completion=False,
+    add_completion=True,
     pretty_exceptions_enable=False,
 )
 
@@ -89,9 +110,11 @@ def register(command: Callable[..., None], without: tuple[str, ...] = (), runs_m
         raise typer.Exit(1)
 
     parameters = [*particular.values(), *flags.values()]
+    for _, info in filter(None, (get_args(parameter.annotation) for parameter in parameters)):
+        info.case_sensitive = False
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command()(run)
+    app.command(cls=Command)(run)
 
 
 def _show_version(asked: bool) -> None:

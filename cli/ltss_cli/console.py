@@ -43,6 +43,11 @@ def say(text: str = "", style: str | None = None, stderr: bool = False, every_pr
     console.print(_as_text(text), style=style, soft_wrap=True)
 
 
+def suggest(*commands: str) -> None:
+    """What is likely to come next. It goes to stderr, so that the result stays the last line of stdout."""
+    say("Next: " + "\n  or: ".join(commands), "cyan", stderr=True)
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
     from rich import box
     from rich.table import Table

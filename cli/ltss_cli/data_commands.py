@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from ltss_cli.console import say, show_json
+from ltss_cli.console import say, show_json, suggest
 from ltss_cli.flags import Device, Force, Input, Plot
 from ltss_cli.source import Source
 from ltss_data.support.errors import InputError, plural
@@ -49,10 +49,18 @@ def gini(
     if len(distributions) == 1:
         source.remember(dataset)
         show_json(summaries[label]) if source.json else show_distribution(distributions[label])
+        if not (source.json or isinstance(dataset, CountTable | ScannedTable)):
+            _suggest_use_of(dataset, summaries[label]["image"]["gini"])
     elif source.json:
         show_json({"datasets": [{"name": label, **summary} for label, summary in summaries.items()]})
     else:
         show_side_by_side(summaries)
+
+
+def _suggest_use_of(dataset: "Dataset", gini: float | None) -> None:
+    """A benchmark is more long-tailed than its source."""
+    subset = [f"ltss build-subset --target-gini {gini + (1 - gini) / 10:.2f}"] if gini and gini < 0.9 else []
+    suggest("ltss train --preset best" if "val" in dataset.split_names else "ltss split", *subset)
 
 
 def check_plot(plot: Path | None) -> None:
@@ -116,7 +124,8 @@ def scan(
         f"{plural(len(counts), 'image')}, {plural(len(counts.names), 'class')}"
         + (f"; {plural(decoded, 'mask')} decoded" if decoded is not None else "")
     )
-    return say(f"Table: {table}")
+    say(f"Table: {table}")
+    return suggest("ltss gini")
 
 
 def check(
@@ -159,5 +168,7 @@ def check(
                 + "  `ltss report` shows them."
             )
         say(f"\n{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}")
+        if not errors:
+            suggest("ltss report" if run else "ltss gini")
     if errors:
         raise Exit(1)

@@ -10,7 +10,7 @@ from ltss_data.support.errors import plural, printable, some
 from ltss_data.support.text import number
 
 NAMED = 5
-_SHORT_VERDICTS = {"not long-tailed": "no", "long-tailed": "yes", "severely long-tailed": "severe"}
+_SPREADS = {"max": "max", "min": "min", "imbalance_factor": "max/min", "std": "std", "mean_over_median": "mean/median"}
 _ROWS = {
     "imbalance_factor": "Imbalance factor",
     "std": "Standard deviation",
@@ -51,18 +51,12 @@ def show_distribution(distribution: Distribution) -> None:
 
 def show_side_by_side(summaries: dict[str, dict[str, Any]]) -> None:
     """A row for each input and level, as in the survey's Tables 3 and 10."""
-    rows = []
+    verdicts, spreads = [], []
     for level in LEVELS:
         for label, summary in summaries.items():
-            measures = summary[level]
-            if not measures:
-                continue
-            sizes = [number(summary["images"]), number(summary["classes"])]
-            spread = [number(measures[key]) for key in ("max", "min", "imbalance_factor", "std", "mean_over_median")]
-            verdict = _SHORT_VERDICTS.get(measures["verdict"], "n/a")
-            rows.append([label, level, *sizes, *spread, number(measures["gini"], 3), verdict])
-    show_table(
-        ["", "level", "images", "classes", "max", "min", "max/min", "std", "mean/\nmedian", "Gini", "long\ntail"],
-        rows,
-        text_columns=2,
-    )
+            if measures := summary[level]:
+                sizes = [number(summary["images"]), number(summary["classes"])]
+                verdicts.append([label, level, *sizes, number(measures["gini"], 3), measures["verdict"] or "n/a"])
+                spreads.append([label, level, *(number(measures[key]) for key in _SPREADS)])
+    show_table(["", "level", "images", "classes", "Gini", "verdict"], verdicts, text_columns=2)
+    show_table(["", "level", *_SPREADS.values()], spreads, text_columns=2)

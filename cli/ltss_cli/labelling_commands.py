@@ -9,7 +9,7 @@ import msgspec
 from typer import Argument, Option
 
 from ltss_cli import flags
-from ltss_cli.console import is_first_process, say, show_json, show_table
+from ltss_cli.console import is_first_process, say, show_json, show_table, suggest
 from ltss_cli.source import Source
 from ltss_cli.subset_commands import Out, check_manifest_path, save_manifest
 from ltss_data.datasets.workspace import Chain
@@ -69,7 +69,7 @@ def mine(
     show_table(["Photo", "Chosen for"], rows)
     say(f"\n{len(mined.selected):,} of {plural(mined.photos, 'photo')}, with pre-labels: {mined.folder}")
     say(f"Why each was chosen: {os.path.join(mined.folder, 'report.html')}")
-    return say(f"Correct the labels, and then run: ltss add {shlex.quote(mined.folder)}, or name their export.")
+    return suggest(f"correct the labels, then ltss add {shlex.quote(mined.folder)}", "ltss add THEIR_EXPORT")
 
 
 def add(
@@ -108,4 +108,4 @@ def add(
     if new := statistics["new_classes"]:
         say(f"\nNew classes: {some(new, 20)}")
     say(f"\nAdded {plural(statistics['added'], 'image')}, which makes {statistics['images']:,}. Manifest: {written}")
-    return say("Next: ltss train --preset best")
+    return suggest("ltss train --preset best")

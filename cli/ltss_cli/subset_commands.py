@@ -1,12 +1,13 @@
 """build-subset, split and export."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from ltss_cli.console import say, show_json, show_table
+from ltss_cli.console import say, show_json, show_table, suggest
 from ltss_cli.data_commands import check_plot, draw
 from ltss_cli.flags import Force, Input, Plot, Seed, Weights
 from ltss_cli.source import Source
@@ -94,6 +95,7 @@ def build_subset(
     else:
         _show_subsets(manifests, benchmark)
         say("\n" + "\n".join(f"{kind.capitalize()}: {written}" for kind, written in paths.items()))
+        suggest("ltss train --method fm")
 
 
 def _show_subsets(manifests: "dict[str, Manifest]", benchmark: str | None) -> None:
@@ -173,7 +175,11 @@ def split(
             f"{name}: {plural(part['images'], 'image')}"
             + (f"; too rare to be here too: {some(missing, 10, '; ')}" if missing else "")
         )
-    return say(f"Manifest: {written}")
+    for name, ids in manifest.lists.items():
+        if name not in manifest.statistics:
+            say(f"{name}: {plural(len(ids), 'image')} that the dataset had set apart")
+    say(f"Manifest: {written}")
+    return suggest("ltss train --preset best")
 
 
 def export(
@@ -233,3 +239,5 @@ def export(
         exporting.export(dataset, format, out, source.split)
         source.remember(dataset)
     show_json({"format": format, "out": str(out), **checked}) if source.json else say(f"Exported: {out}")
+    if checked and not source.json:
+        suggest(f"ltss eval {shlex.quote(str(out))}", f"ltss predict {shlex.quote(str(out))} PHOTOS")

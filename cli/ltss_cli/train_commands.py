@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from ltss_cli.console import say, show_json, show_table, warnings_so_far
+from ltss_cli.console import say, show_json, show_table, suggest, warnings_so_far
 from ltss_cli.flags import Input
 from ltss_cli.source import Source
 from ltss_data.support.errors import InputError, printable, some, unknown
@@ -141,7 +141,10 @@ def train(
     summary |= {"steps": progress.get("step"), "seconds": progress.get("seconds"), "skipped": progress.get("skipped")}
     if summary["skipped"]:
         say(f"Warning: {summary['skipped']} steps were skipped, as their loss was not finite.", "yellow", stderr=True)
-    return show_json(summary) if source.json else say(f"Run: {summary['run']}")
+    if source.json:
+        return show_json(summary)
+    say(f"Run: {summary['run']}")
+    return suggest("ltss eval")
 
 
 def collect_settings(flags: dict[str, Any], assignments: list[str] | None) -> dict[str, Any]:

@@ -9,8 +9,6 @@ from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from ltss_data.datasets.dataset import Split
 from ltss_data.runs.run import CHECKPOINT_FILE, Run
 from ltss_data.scoring.evaluation import Evaluation
@@ -86,7 +84,7 @@ def _train(run: Run, learner: Learner, batches: Iterator[Batch], journal: Journa
     def flush() -> None:
         if journal.pending:
             record = journal.flush(settings.lr * lr_factor(progress.step - 1, settings), settings.batch_size)
-            advance(0, f"loss {record['loss'] or np.nan:.2f} · {record['images_per_second']:.1f} images/s")
+            advance(0, f"loss {number(record['loss'], 2)} · {record['images_per_second']:.1f} images/s")
         _require_finite(run, progress, settings.steps)
 
     save_is_due, stop, failure = False, False, None
