@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo benchmark gpu
+.PHONY: test demo benchmark gpu docs reference
 
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mkdocs build
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 demo: .venv/installed
@@ -17,6 +18,12 @@ benchmark: .venv/installed
 
 gpu: .venv/installed
 	$(BIN)/python benchmarks/gpu.py
+
+docs: .venv/installed
+	$(BIN)/mkdocs serve
+
+reference: .venv/installed
+	$(BIN)/python tools/reference.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -43,31 +43,32 @@ class Section:
 
 
 class BackboneSettings(Section):
-    backbone: str = architecture("resnet50.tv_in1k")
-    backbone_weights: str = "pretrained"  # or "none", or a file
+    backbone: str = architecture("resnet50.tv_in1k")  # a timm model's name
+    backbone_weights: str = "pretrained"  # "pretrained", "none", or a file
     normalisation: tuple[Rgb, Rgb] | None = architecture(None)  # the input's mean and std; by default the backbone's
-    bands: tuple[Count, ...] = architecture(())  # of the pictures, counted from 1; by default all
-    input_channels: Annotated[int, msgspec.Meta(ge=2, le=512)] = architecture(3)  # grey counts as three
-    channel_files: Whole = 0  # that a picture lies in, if they are named CASE_0000, CASE_0001, … as for nnU-Net
-    frozen_norm: bool = True
-    sync_norm: bool = False  # batch-norm statistics over all GPUs
-    drop_path: Share = 0.0
-    frozen_blocks: Whole = 0  # a ViT's first blocks, and with them its embeddings
-    cache_gib: NonNegative = 0.0  # of disk for their output, on a CPU. It pays only if crops repeat exactly.
+    bands: tuple[Count, ...] = architecture(())  # the pictures' bands to use, counted from 1; by default all
+    # The number of bands, where grey counts as three
+    input_channels: Annotated[int, msgspec.Meta(ge=2, le=512)] = architecture(3)
+    channel_files: Whole = 0  # the files of one picture, if they are named CASE_0000, CASE_0001, … as for nnU-Net
+    frozen_norm: bool = True  # whether the backbone's batch norm keeps its statistics
+    sync_norm: bool = False  # whether batch norm takes its statistics over all GPUs
+    drop_path: Share = 0.0  # the rate of stochastic depth
+    frozen_blocks: Whole = 0  # how many of a ViT's first blocks do not learn, with its embeddings
+    cache_gib: NonNegative = 0.0  # the disk for frozen features on a CPU, which pays only if crops repeat exactly
 
 
 class ImageSettings(Section):
     size: Annotated[int, msgspec.Meta(ge=32)] = 512  # the short side at inference, and at scale 1 in training
     max_size: Count = 2048  # the cap on the long side
-    scales: tuple[Positive, Positive] = (0.5, 2.0)  # in steps of 0.1
-    crop: tuple[Count, Count] = (512, 512)  # height and width
+    scales: tuple[Positive, Positive] = (0.5, 2.0)  # the range of random scales, in steps of 0.1
+    crop: tuple[Count, Count] = (512, 512)  # the height and width of a training crop
     stretch: bool = False  # at scale 1 every image takes the crop's shape, so that nothing is padded or cut off
-    colour_jitter: bool = True
-    flip: bool = True
+    colour_jitter: bool = True  # random brightness, contrast, saturation and hue
+    flip: bool = True  # whether half of the images are mirrored
     category_limit: Share = 1.0  # a crop is drawn again if one class has more of its labelled pixels than this
-    redraw_empty: bool = False  # and if it has no labelled pixel
+    redraw_empty: bool = False  # whether a crop without a labelled pixel is drawn again
     tile_side: Whole = 0  # if not 0, images are cut into tiles of this many pixels, each of which counts as an image
-    tiled: bool = False  # inference in evenly spaced windows of the crop's size
+    tiled: bool = False  # whether to predict in evenly spaced windows of the crop's size
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,12 +81,10 @@ class ImageSettings(Section):
 
 
 class ClassifierSettings(Section):
-    head: Literal["linear", "objectness", "cosine", "scaled"] = "linear"
-    name_model: str = (
-        ""  # a SigLIP 2 that reads the class names, as a hub's name or a folder. `--method names` sets it.
-    )
-    no_object_weight: NonNegative = 0.1
-    points: Whole = 12_544  # at which masks or pixels are scored; 0 is every pixel
+    head: Literal["linear", "objectness", "cosine", "scaled"] = "linear"  # the kind of class head; methods set it
+    name_model: str = ""  # a SigLIP 2 that reads the class names, by hub name or folder. `--method names` sets it
+    no_object_weight: NonNegative = 0.1  # the loss weight of queries without a target
+    points: Whole = 12_544  # the pixels at which a loss is computed; 0 is every pixel
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,31 +93,32 @@ class ClassifierSettings(Section):
 
 
 class Schedule(Section):
-    steps: Whole = 0  # resolved from `epochs` if 0
-    epochs: Positive | None = 120
+    steps: Whole = 0  # the run's length in optimiser steps; with 0 it follows from `epochs`
+    epochs: Positive | None = 120  # the run's length in passes over the images
     batch_size: Count = 16  # images per optimiser step, over all processes
-    optimiser: Literal["adamw", "sgd"] = "adamw"
-    lr: Positive = 1e-4
-    backbone_lr_factor: NonNegative = 0.1
+    optimiser: Literal["adamw", "sgd"] = "adamw"  # adamw or sgd
+    lr: Positive = 1e-4  # the highest learning rate
+    backbone_lr_factor: NonNegative = 0.1  # the backbone's learning rate, as a share of `lr`
     layer_decay: Share = 1.0  # a ViT block's learning rate, as a share of the next one's
-    weight_decay: NonNegative = 0.05
-    decay_everything: bool = False  # norms and embeddings too
-    clip_norm: NonNegative = 0.01  # 0 is no clipping
-    warmup_steps: Whole = 0
-    backbone_warmup_steps: Whole = 0  # if any, they follow the others, during which the backbone rests
-    lr_power: NonNegative = 0.9
-    final_lr_factor: Share = 0.0
+    weight_decay: NonNegative = 0.05  # the optimiser's weight decay
+    decay_everything: bool = False  # whether norms and embeddings decay too
+    clip_norm: NonNegative = 0.01  # the largest gradient norm; 0 is no clipping
+    warmup_steps: Whole = 0  # steps over which the learning rate rises
+    backbone_warmup_steps: Whole = 0  # the backbone's own warm-up; it rests until the other has ended
+    lr_power: NonNegative = 0.9  # the exponent of the learning rate's decay
+    final_lr_factor: Share = 0.0  # the last learning rate, as a share of `lr`
     lr_drops: tuple[Share, ...] = ()  # shares of the run after which the learning rate falls to a tenth
 
 
 class Teaching(Section):
     unlabelled: str = ""  # a folder of photos without masks, to learn from too
-    teacher: str = ""  # the run that labels them; by default one with the same settings is trained first
-    unlabelled_count: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 1000  # chosen for the tail; 0 is all
-    unlabelled_share: Annotated[float, msgspec.Meta(gt=0, le=0.99)] = 0.5  # of the samples
+    teacher: str = ""  # the run that labels those photos; by default one with the same settings is trained first
+    unlabelled_count: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 1000  # how many photos to choose; 0 is all
+    unlabelled_share: Annotated[float, msgspec.Meta(gt=0, le=0.99)] = 0.5  # the unlabelled photos' share of the samples
+    # The sizes at which the teacher sees a photo
     teacher_scales: tuple[Annotated[float, msgspec.Meta(ge=0.1, le=8)], ...] = (1.0, 1.5)
-    teacher_flip: bool = True
-    teacher_confidence: Share = 0.7  # below which a pixel is ignored, unless it is in its class's surer half
+    teacher_flip: bool = True  # whether the teacher also sees the mirror image
+    teacher_confidence: Share = 0.7  # a less sure pixel is ignored, unless it is in its class's surer half
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,11 +127,11 @@ class Teaching(Section):
 
 
 class Choices(Section):
-    preset: str = "standard"
-    model: str = architecture("")
+    preset: str = "standard"  # standard, paper, small, tiny or best
+    model: str = architecture("")  # the segmenter; by default mask2former
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's own settings; none is the baseline
     init: str | None = None  # a run or a transformers checkpoint to start from
-    seed: Whole = 0
+    seed: Whole = 0  # the same seed gives the same run
 
 
 class Settings(Runtime, Teaching, Schedule, ClassifierSettings, ImageSettings, BackboneSettings, Choices):

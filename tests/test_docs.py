@@ -3,14 +3,19 @@
 import importlib
 import math
 import re
+import shlex
 import shutil
+import subprocess
 import textwrap
+from glob import glob
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ltss_train
-from helpers import ROOT, STORED, TINY, photo, save, stripes
+import reference
+from helpers import ROOT, STORED, TINY, photo, save, stripes, text_of
 from ltss_train.methods import METHODS
 from ltss_train.setup.presets import PRESETS
 from networks import loss_of
@@ -42,6 +47,24 @@ def test_its_examples_run_in_turn(page, named_files):
     names = {"__name__": "example", "batches": [(np.eye(4, dtype=int), np.eye(4, dtype=int))]}
     for example in examples_in(page):
         exec(example, names)
+
+
+@pytest.mark.parametrize(("page", "made"), [("improve", "labelled/val_0000.png"), ("benchmark", "runs.html")])
+def test_a_tutorials_commands_run_as_written_but_shorter(monkeypatch, page, made):
+    monkeypatch.setattr("ltss_data.datasets.synthetic.SAMPLE_IMAGES", 60)
+    for command in re.findall(r"^\$ (?!pip)(.*)", (ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), re.MULTILINE):
+        if command.startswith("ltss "):
+            words = shlex.split(re.sub(r"--steps \d+", "--steps 2", command))[1:]
+            text_of(*(each for word in words for each in (sorted(glob(word)) if "*" in word else [word])))
+        else:
+            subprocess.run(["bash", "-ec", command], check=True)
+    assert Path(made).is_file()
+
+
+def test_the_reference_is_complete_and_up_to_date():
+    for path, text in reference.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run `make reference`"
+        assert "|  |\n" not in text, "a flag needs its help, and a setting a comment"
 
 
 def test_a_method_added_to_the_registry_as_0_2_0_says(scenes, monkeypatch):

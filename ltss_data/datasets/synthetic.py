@@ -1,5 +1,6 @@
 """A small synthetic dataset of outdoor scenes, for the demo and for tests."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ SHAPES = ("ball", "tent", "post")
 OBJECTS = [(colour, shape) for shape in SHAPES for colour in COLOURS]
 NAMES = ["sky", "grass", *(f"{colour} {shape}" for colour, shape in OBJECTS)]
 HEIGHT, WIDTH = 96, 128
+SAMPLE_IMAGES, SAMPLE_TAIL = 400, 0.74
 
 
 def draw_scene(rng: np.random.Generator, objects: list[int]) -> tuple[Image.Image, Image.Image]:
@@ -46,11 +48,11 @@ def draw_scene(rng: np.random.Generator, objects: list[int]) -> tuple[Image.Imag
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), mask
 
 
-def write_scenes(folder: str | Path, train: int = 1000, val: int = 150, seed: int = 0) -> Path:
-    """Training objects follow a mild tail; in val all are equally likely, so that each can be scored."""
+def write_scenes(folder: str | Path, train: int = 1000, val: int = 150, seed: int = 0, tail: float = 0.9) -> Path:
+    """In train, each object is `tail` times as likely as the one before. In val all are alike, so each is scored."""
     rng = np.random.default_rng(seed)
     with open_output(folder) as root:
-        for split, count, decay in (("train", train, 0.9), ("val", val, 1.0)):
+        for split, count, decay in (("train", train, tail), ("val", val, 1.0)):
             chances = decay ** np.arange(len(OBJECTS))
             for kind in ("images", "annotations"):
                 (root / kind / split).mkdir(parents=True)
@@ -61,3 +63,15 @@ def write_scenes(folder: str | Path, train: int = 1000, val: int = 150, seed: in
                 mask.save(root / "annotations" / split / f"{split}_{index:04}.png")
         (root / "classes.txt").write_text("\n".join(NAMES) + "\n")
     return Path(folder)
+
+
+def write_sample(folder: Path) -> None:
+    """The tutorials' data: long-tailed `scenes`, further `photos`, and their true masks as `answers`."""
+    with open_output(folder) as root:
+        write_scenes(root / "scenes", train=SAMPLE_IMAGES, val=SAMPLE_IMAGES // 4, tail=SAMPLE_TAIL)
+        more = write_scenes(root / "more", train=2 * SAMPLE_IMAGES, val=0, seed=1, tail=SAMPLE_TAIL)
+        for kind, place in (("images", root / "photos"), ("annotations", root / "answers")):
+            place.mkdir()
+            for path in (more / kind / "train").iterdir():
+                path.rename(place / path.name.replace("train", "photo"))
+        shutil.rmtree(more)

@@ -24,7 +24,7 @@ class BalancedSoftmaxLoss(ClassLoss):
 class BalancedSoftmax(Method, frozen=True):
     changes = ("class loss",)
 
-    tau: NonNegative = 1.0
+    tau: NonNegative = 1.0  # the strength, where 0 is none
 
     def apply(self, stages: Stages) -> None:
         stages.class_loss = BalancedSoftmaxLoss(stages.class_sizes(), self.tau, stages.settings.no_object_weight)

@@ -18,7 +18,7 @@ def class_balanced_weights(images: np.ndarray, beta: float = 0.999) -> np.ndarra
 class ClassBalanced(Method, frozen=True):
     changes = ("class weights",)
 
-    beta: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.999
+    beta: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.999  # the nearer to 1, the more a rare class weighs
 
     def apply(self, stages: Stages) -> None:
         weights = class_balanced_weights(stages.split.counts.weights("image"), self.beta)

@@ -47,7 +47,7 @@ class TauNormalisation(Method, frozen=True):
     second_stage = True
     trains = False
 
-    tau: NonNegative = 1.0
+    tau: NonNegative = 1.0  # the strength, where 0 is none
 
     def apply(self, stages: Stages) -> None:
         present = torch.from_numpy(stages.split.counts.weights() > 0)

@@ -30,7 +30,7 @@ class EqualisationLoss(ClassLoss):
 class Equalisation(Method, frozen=True):
     changes = ("class loss",)
 
-    probability: Share = 0.9
+    probability: Share = 0.9  # the chance that a rare class leaves the softmax
 
     def apply(self, stages: Stages) -> None:
         loss = EqualisationLoss(stages.class_sizes(), self.probability, stages.settings.no_object_weight)

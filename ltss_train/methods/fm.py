@@ -15,9 +15,9 @@ class FrequencyBasedMatcher(Method, frozen=True):
     changes = ("matcher",)
 
     t: Share | None = None  # by default the largest frequency among common classes
-    s: Positive = 2.0
-    rule: Literal["paper", "release"] = "paper"
-    level: Literal["image", "pixel"] = "image"
+    s: Positive = 2.0  # the queries of a frequent class
+    rule: Literal["paper", "release"] = "paper"  # paper for its Equation 3, or release for its code
+    level: Literal["image", "pixel"] = "image"  # whether frequencies count images or pixels
 
     def resolved(self, counts: ClassCounts) -> Self:
         return replace(self, t=tail_threshold(frequencies_of(counts, self.level))) if self.t is None else self

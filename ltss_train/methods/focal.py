@@ -22,7 +22,7 @@ class FocalLoss(ClassLoss):
 class Focal(Method, frozen=True):
     changes = ("class loss",)
 
-    gamma: NonNegative = 2.0
+    gamma: NonNegative = 2.0  # the higher, the less an easy sample counts
 
     def apply(self, stages: Stages) -> None:
         stages.class_loss = FocalLoss(stages.class_loss.classes, self.gamma, stages.settings.no_object_weight)

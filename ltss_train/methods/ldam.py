@@ -26,7 +26,7 @@ class Ldam(Method, frozen=True):
     changes = ("class loss", "class head")
     head = "cosine"
 
-    max_margin: NonNegative = 0.5
+    max_margin: NonNegative = 0.5  # the margin of the rarest class
 
     def apply(self, stages: Stages) -> None:
         stages.class_loss = LdamLoss(stages.class_sizes(), self.max_margin, stages.settings.no_object_weight)

@@ -60,8 +60,8 @@ class Seesaw(Method, frozen=True):
     head = "objectness"
     ignores: ClassVar[dict[str, str]] = {"no_object_weight": "seesaw does not weigh no-object"}
 
-    p: NonNegative = 1.2
-    q: NonNegative = 1.0
+    p: NonNegative = 1.2  # the exponent of the mitigation factor
+    q: NonNegative = 1.0  # the exponent of the compensation factor
 
     def apply(self, stages: Stages) -> None:
         stages.class_loss = SeesawLoss(stages.class_loss.classes, self.p, self.q)

@@ -19,8 +19,8 @@ class Tail(Method, frozen=True):
     offers = ("sampler",)
     presets: ClassVar[dict[str, Any]] = {"mask_normaliser": "matches"}
 
-    tau: NonNegative = 0.5
-    patches: Annotated[float, msgspec.Meta(ge=0, le=20)] | None = None  # in a crop, on average
+    tau: NonNegative = 0.5  # the strength, where 0 is none
+    patches: Annotated[float, msgspec.Meta(ge=0, le=20)] | None = None  # the mean number of patches in a crop
 
     def apply(self, stages: Stages) -> None:
         if not stages.settings.per_pixel:

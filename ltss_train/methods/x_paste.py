@@ -65,7 +65,7 @@ class PoolPaste:
 class XPaste(Method, frozen=True):
     pool: str | None = None  # a folder with a folder of RGBA files per class; by default cut from the training masks
     limit: Count = 20  # fewer objects than this are pasted
-    per_class: Count = 100  # cut-outs from the training masks
+    per_class: Count = 100  # the most cut-outs that a class takes from the training masks
 
     def resolved(self, counts: ClassCounts) -> Self:
         return replace(self, pool=str(Path(self.pool).expanduser().resolve())) if self.pool else self

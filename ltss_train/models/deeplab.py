@@ -22,7 +22,7 @@ DETAIL_WIDTH = 48
 class DeepLabSpec(ConvolutionalSpec):
     presets: ClassVar[Presets] = {"small": {"dropout": 0}, "best": {"backbone": "resnet18.a1_in1k"}}  # it takes no ViT
 
-    dropout: Share = 0.1
+    dropout: Share = 0.1  # the rate of dropout in the head
     hardest_share: PositiveShare = 0.2
 
     def build(self, classes: ClassTable) -> nn.Module:

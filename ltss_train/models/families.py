@@ -17,9 +17,9 @@ class DecoderSpec(QuerySpec):
         "tiny": {"width": 64, "decoder_ffn": 128},
     }
 
-    width: Width = architecture(256)
-    heads: Count = architecture(8)
-    decoder_ffn: Count = architecture(2048)
+    width: Width = architecture(256)  # the channels of the head or decoder
+    heads: Count = architecture(8)  # the number of attention heads
+    decoder_ffn: Count = architecture(2048)  # the hidden width of a decoder layer
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,8 +35,8 @@ class DeformableSpec(DecoderSpec):
         "tiny": {"encoder_layers": 1, "encoder_ffn": 128},
     }
 
-    encoder_layers: Count = architecture(6)
-    encoder_ffn: Count = architecture(1024)
+    encoder_layers: Count = architecture(6)  # the number of deformable encoder layers
+    encoder_ffn: Count = architecture(1024)  # the hidden width of an encoder layer
 
 
 class ConvolutionalSpec(PixelSpec):
@@ -48,4 +48,4 @@ class ConvolutionalSpec(PixelSpec):
         "tiny": {"width": 64},
     }
 
-    width: Width = architecture(256)
+    width: Width = architecture(256)  # the channels of the head or decoder

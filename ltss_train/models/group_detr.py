@@ -16,7 +16,7 @@ from ltss_train.settings import Count, architecture
 class GroupDetrSpec(DeformableSpec):
     presets: ClassVar[Presets] = {"small": {"query_groups": 3}}
 
-    query_groups: Count = architecture(11)
+    query_groups: Count = architecture(11)  # the sets of queries in training
 
     def build(self, classes: ClassTable) -> nn.Module:
         return GroupDetr(self, classes)

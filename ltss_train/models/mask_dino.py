@@ -29,11 +29,11 @@ class MaskDinoSpec(DeformableSpec):
         "small": {"denoising_queries": 30},
     }
 
-    denoising_queries: Count = 100
-    label_noise: Share = 0.2
-    box_noise: Share = 0.4
-    box_weight: NonNegative = 5.0
-    giou_weight: NonNegative = 2.0
+    denoising_queries: Count = 100  # how many queries restore noised targets in training
+    label_noise: Share = 0.2  # the share of guided queries that get a random class
+    box_noise: Share = 0.4  # how far a denoising box moves, as a share of its size
+    box_weight: NonNegative = 5.0  # the weight of the boxes' L1 loss
+    giou_weight: NonNegative = 2.0  # the weight of the boxes' overlap loss
     class_weight: NonNegative = 4.0
     focal_class_cost: bool = True
 

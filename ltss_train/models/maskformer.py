@@ -23,7 +23,7 @@ class MaskFormerSpec(DecoderSpec):
         "small": {"dropout": 0},
     }
 
-    dropout: Share = 0.1
+    dropout: Share = 0.1  # the rate of dropout in the head
     focal_masks: bool = True
     class_weight: NonNegative = 1.0
     mask_weight: NonNegative = 20.0

@@ -12,7 +12,7 @@ from ltss_train.settings import Share
 
 
 class MpFormerSpec(DeformableSpec):
-    label_noise: Share = 0.2
+    label_noise: Share = 0.2  # the share of guided queries that get a random class
 
     def build(self, classes: ClassTable) -> nn.Module:
         return MpFormer(self, classes)

@@ -42,8 +42,8 @@ class ProbeSpec(PixelSpec):
         },
     }
 
-    width: Width = architecture(256)
-    dropout: Share = 0.1
+    width: Width = architecture(256)  # the channels of the head or decoder
+    dropout: Share = 0.1  # the rate of dropout in the head
     point_balance: Share = 0.4
     pixel_dice_weight: NonNegative = 1.0
     frozen_blocks: Whole = ALL_BLOCKS

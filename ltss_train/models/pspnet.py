@@ -26,8 +26,8 @@ class PspNetSpec(ConvolutionalSpec):
         "best": {"backbone": "resnet18.a1_in1k"},  # it takes no ViT
     }
 
-    dropout: Share = 0.1
-    auxiliary_weight: NonNegative = 0.4
+    dropout: Share = 0.1  # the rate of dropout in the head
+    auxiliary_weight: NonNegative = 0.4  # the weight of the loss on the third stage
 
     def build(self, classes: ClassTable) -> nn.Module:
         return PspNet(self, classes)

@@ -26,8 +26,8 @@ UNCHOSEN_LOGIT = -100.0
 class RankSegSpec(SegmenterSpec):
     presets: ClassVar[Presets] = {"standard": {"weight_decay": 1e-6}}
 
-    kept_classes: Count = architecture(50)
-    ranking_weight: NonNegative = 10.0
+    kept_classes: Count = architecture(50)  # how many classes an image's pixels choose among
+    ranking_weight: NonNegative = 10.0  # the weight of the multi-label loss
 
     def build(self, classes: ClassTable) -> nn.Module:
         return RankSeg(self, classes)

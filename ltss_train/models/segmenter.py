@@ -47,8 +47,8 @@ class SegmenterSpec(PixelSpec):
         "small": {"backbone": DINO_SMALL, "points": 8192, "dropout": 0, "steps": 1500},
     }
 
-    decoder_layers: Count = architecture(2)
-    dropout: Share = 0.1
+    decoder_layers: Count = architecture(2)  # the number of decoder layers
+    dropout: Share = 0.1  # the rate of dropout in the head
 
     def build(self, classes: ClassTable) -> nn.Module:
         return Segmenter(self, classes)

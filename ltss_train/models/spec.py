@@ -125,15 +125,15 @@ class QuerySpec(ModelSpec):
         "tiny": {"queries": 24},
     }
 
-    queries: Count = architecture(100)
-    decoder_layers: Count = architecture(9)
-    class_weight: NonNegative = 2.0
-    mask_weight: NonNegative = 5.0
-    dice_weight: NonNegative = 5.0
+    queries: Count = architecture(100)  # the number of queries
+    decoder_layers: Count = architecture(9)  # the number of decoder layers
+    class_weight: NonNegative = 2.0  # the weight of the class loss
+    mask_weight: NonNegative = 5.0  # the weight of the masks' pixel loss
+    dice_weight: NonNegative = 5.0  # the weight of the masks' dice loss
     focal_masks: bool = False  # focal loss in place of the masks' cross-entropy
-    focal_class_cost: bool = False
-    ignored_as_negative: bool = False
-    mask_normaliser: Literal["targets", "matches"] = "targets"
+    focal_class_cost: bool = False  # whether matching uses a focal cost for classes
+    ignored_as_negative: bool = False  # whether ignored pixels count as outside every mask
+    mask_normaliser: Literal["targets", "matches"] = "targets"  # what mask losses are divided by
 
     def criterion(self, matcher: Matcher, class_loss: ClassLoss) -> QueryCriterion:
         return QueryCriterion(
@@ -161,9 +161,9 @@ class PixelSpec(ModelSpec):
     per_pixel = True
     presets: ClassVar[Presets] = {"best": {"point_balance": 0.4, "pixel_dice_weight": 1}}
 
-    hardest_share: PositiveShare = 1.0  # of the pixels; only their losses count
+    hardest_share: PositiveShare = 1.0  # the share of the pixels whose losses count, the hardest first
     point_balance: Share = 0.0  # a pixel is drawn in proportion to its target's area to the power of minus this
-    pixel_dice_weight: NonNegative = 0.0
+    pixel_dice_weight: NonNegative = 0.0  # the weight of a dice loss beside the cross-entropy
 
     def __post_init__(self) -> None:
         super().__post_init__()
