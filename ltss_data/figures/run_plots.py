@@ -50,7 +50,8 @@ def _plot_curves(axes: Axes, curves: list[dict[int, float]]) -> None:
     for curve, colour in zip(curves, cycle(COLOURS)):
         style = "o-" if len(curve) < 20 else "-"
         axes.plot(list(curve), list(curve.values()), style, color=colour, linewidth=1.2, markersize=4)
-    axes.update_datalim([(0, 0)])
+    is_all_zero = not any(any(curve.values()) for curve in curves)
+    axes.update_datalim([(0, 0), (0, int(is_all_zero))])
     axes.autoscale()
     axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5], integer=True))
 

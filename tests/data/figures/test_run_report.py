@@ -34,7 +34,7 @@ def test_the_page_leads_with_why_the_worst_classes_fail():
     ]
     assert items[0].endswith("mistaken for wall 100%. It is never predicted.")
     assert "precision 66.7 · recall 100.0" in items[1]
-    assert items[1].endswith("It gets 1.5 times its true area. What is predicted as it is really wall 33%.")
+    assert items[1].endswith("It gets 1.5 times its true area. Its predictions are really wall 33%.")
     pdfs = {path.name: path.read_bytes()[:4] for path in Path("figures").iterdir()}
     assert pdfs == {"confusion.pdf": b"%PDF", "iou.pdf": b"%PDF"}
 
