@@ -16,6 +16,7 @@ from ltss_cli import (
     data_commands,
     demo,
     labelling_commands,
+    report_commands,
     score_commands,
     subset_commands,
     sweep_command,
@@ -140,12 +141,12 @@ register(data_commands.scan)
 register(data_commands.check)
 register(subset_commands.split)
 register(subset_commands.export)
-register(score_commands.report, runs_models=True)
+register(report_commands.report, runs_models=True)
 register(score_commands.predict, without=(*READING_FLAGS, "dataset", "workers"), runs_models=True)
 register(labelling_commands.mine, without=READING_FLAGS, runs_models=True)
 register(labelling_commands.add, without=("split",))
 register(score_commands.calibrate, runs_models=True)
-register(score_commands.compare, runs_models=True)
+register(report_commands.compare, runs_models=True)
 register(sweep_command.sweep, without=("split",), runs_models=True)
 register(cache_command.cache)
 register(demo.demo)

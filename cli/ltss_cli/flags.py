@@ -12,7 +12,7 @@ Input = Annotated[
 RunInput = Annotated[str | None, Argument(metavar="[RUN]", help="By default the workspace's.", show_default=False)]
 Plot = Annotated[Path | None, Option(help="Draw the distributions into this PNG, SVG or PDF file.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
-Force = Annotated[bool, Option("--force", help="Replace a file that --out or --plot names.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that an output flag names.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Weights = Annotated[
     Literal["last", "best"], Option(help="The best weights were chosen on val, which inflates val scores.")

@@ -10,6 +10,7 @@ from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.extent import folders_of
 from ltss_data.datasets.opening import DatasetLike
 from ltss_data.figures.mining_report import Card, Reason, write_mining_report
+from ltss_data.figures.overlays import backgrounds
 from ltss_data.formats.core.writer import PICTURE_FOLDER
 from ltss_data.formats.writers import writer_named
 from ltss_data.labels.classes import name_key
@@ -130,7 +131,7 @@ def _write_labels(folder: LabelFolder, pool: Pool, chosen: list[tuple[Sighting, 
     def note(photo: Labelled) -> None:
         presence, pick = by_name[photo.name]
         reasons = [Reason(label, names[label], float(presence[label]), int(held[label])) for label in _reasons(pick)]
-        cards.append(Card.of(photo.name, photo.picture, photo.labels, len(names), reasons))
+        cards.append(Card.of(photo.name, photo.picture, photo.labels, len(names), reasons, backgrounds(names)))
         advance()
 
     with track("Writing pre-labels", len(chosen)) as advance:

@@ -18,7 +18,7 @@ from ltss_data.subsets.problem import seeded_order
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import write_json
 from ltss_train.models.feature_cache import caching, feature_folder
-from ltss_train.prediction.predictor import Predictor
+from ltss_train.prediction.predictor import Inference, Predictor
 from ltss_train.processes import Processes
 
 TAUS = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5)
@@ -42,13 +42,14 @@ def calibrate(
     level: Level | None = None,
     device: str = "auto",
     seen: Seen = "refuse",
+    inference: Inference | None = None,
 ) -> Calibrated:
     """No image is scored with a τ that it helped to choose: τ comes from `tune_on`, or else from the other folds."""
     run, processes = Run.of(run), Processes.join(device)
     data = run_data(run, dataset)
     if tune_on == split:
         raise InputError("--tune-on must differ from --split. Leave it out to cross-fit.")
-    predictor, weights = Predictor.load(run, device=device), run.counts.distribution().weights
+    predictor, weights = Predictor.load(run, device=device, inference=inference), run.counts.distribution().weights
     level = level or ("pixel" if predictor.settings.per_pixel else "image")
     shifts = [-tau * log_prior(weights[level]) for tau in TAUS]
 
