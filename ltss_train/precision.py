@@ -18,6 +18,11 @@ def narrow_type(device: torch.device, precision: str) -> torch.dtype | None:
     return torch.bfloat16 if device.type == "cpu" and _cpu_is_faster_in_bf16() else None
 
 
+def precision_name(device: torch.device, precision: str) -> str:
+    """What "auto" comes to."""
+    return next(name for name, dtype in _NARROW.items() if dtype == narrow_type(device, precision))
+
+
 def _cpu_is_faster_in_bf16() -> bool:
     """Intel's AVX-512 has bf16 too, but without AMX it takes half as long again as fp32. SSE4a is AMD's alone."""
     has = torch.cpu.get_capabilities().get

@@ -44,7 +44,7 @@ def _open_export(source: Source, path: str, weights: str, device: str, calibrate
     source.announce(f"Input: {path}" + (f" ({source.split})" if source.split else ""))
     export = OnnxExport.open(path)
     differs = {name: value != default for name, value, default in zip(Views._fields, views, Views())} | {
-        "precision": views.precision not in ("auto", "fp32"),
+        "precision": views.precision not in ("auto", "auto" if export.record.int8 else "fp32"),
         "device": device not in ("auto", "cpu"),
         "weights": weights not in ("last", export.record.weights),
         "calibrated": calibrated and not export.record.calibration,

@@ -16,7 +16,9 @@ from ltss_data.support.errors import InputError, plural, printable, some
 from ltss_data.support.outputs import FORCE, require_new
 
 if TYPE_CHECKING:
+    from ltss_data.datasets.dataset import Dataset
     from ltss_data.datasets.manifest import Manifest
+    from ltss_data.runs.run import Run
 
 Out = Annotated[Path | None, Option(help="The manifest to write. By default a new one in the workspace.")]
 
@@ -182,6 +184,10 @@ def split(
     return suggest("ltss train --preset best")
 
 
+def _data_of(source: Source, run: "Run") -> "Dataset | None":
+    return source.run_data(run) if source.dataset or run.dataset_place.exists() else None
+
+
 def export(
     source: Source,
     path: Annotated[
@@ -217,8 +223,7 @@ def export(
         run = source.open_run(path)
         source.guard([out])
         out = out or source.workspace.new_path("exports", f"{run.folder.resolve().name}-{format}")
-        dataset = source.run_data(run) if source.dataset or run.dataset_place.exists() else None
-        checked = export_onnx(run, out, weights, calibrated, dataset, precision == "int8")._asdict()
+        checked = export_onnx(run, out, weights, calibrated, _data_of(source, run), precision == "int8")._asdict()
     elif format in ("hub", "transformers"):
         from ltss_train.interop.checkpoint import export_transformers
         from ltss_train.interop.hub import export_hub
@@ -228,7 +233,7 @@ def export(
         run = source.open_run(path)
         source.guard([out])
         out = out or source.workspace.new_path("exports", f"{run.folder.name}-{format}")
-        export_hub(run, out) if format == "hub" else export_transformers(run, out, weights)
+        export_hub(run, out, _data_of(source, run)) if format == "hub" else export_transformers(run, out, weights)
     else:
         from ltss_data.datasets import exporting
 
@@ -240,4 +245,4 @@ def export(
         source.remember(dataset)
     show_json({"format": format, "out": str(out), **checked}) if source.json else say(f"Exported: {out}")
     if checked and not source.json:
-        suggest(f"ltss eval {shlex.quote(str(out))}", f"ltss predict {shlex.quote(str(out))} PHOTOS")
+        suggest(f"ltss predict {shlex.quote(str(out))} PHOTOS")

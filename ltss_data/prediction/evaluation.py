@@ -42,6 +42,7 @@ def evaluate_onnx(
     about = about_scores(run, dataset, split, record.weights, record.step, bool(record.calibration)) | data_state(
         dataset, split
     )
+    about |= {"precision": "int8" if record.int8 else "fp32"}
     about |= {"run": export.folder.resolve().name, "seen": {**seen_counts, "policy": seen}}
     return Evaluation(confusion, run.record.classes.names, run.counts.distribution().weights, about)
 
@@ -63,8 +64,8 @@ def require_untuned(calibration: Calibration, dataset: Dataset, data: Split) -> 
     pictures = {identity.picture for identity in identify(dataset, data)}
     if calibration.tuned_on == data.counts.fingerprint() or not pictures.isdisjoint(calibration.tuned_pictures):
         raise InputError(
-            f"The calibration was tuned on {data.origin}, or on some of its images. "
-            "`ltss calibrate` gives its cross-fitted score there."
+            "The calibration was tuned on these images, or on some of them. "
+            "`ltss calibrate` gives its cross-fitted score there, and --tune-on takes another split."
         )
 
 
@@ -77,10 +78,8 @@ def scored_split(run: Run, dataset: Dataset, split: str, seen: Seen = "refuse") 
     if split == "val" and split not in dataset.split_names:
         is_other_data = not run.dataset_place.exists() or not dataset.base.path.samefile(run.dataset_place)
         fix = "Run `ltss split`, and train on that split. Or pass --dataset with other images."
-        raise InputError(
-            f"{dataset.path} has no val split. "
-            + (f"Pass --split {dataset.main_split}, or make one with `ltss split`." if is_other_data else fix)
-        )
+        other = f"Name the manifest of `ltss split` that it was trained on, or pass --split {dataset.main_split}."
+        raise InputError(f"{dataset.path} has no val split. " + (other if is_other_data else fix))
     require_scorable(run, dataset.split(split))
     data, counts = held_out(run, dataset, split, seen)
     return run.reading(data), counts

@@ -19,6 +19,7 @@ from ltss_data.masks import nifti
 from ltss_data.masks.channels import ChannelFiles, channel_files
 from ltss_data.masks.mask import UnreadableError
 from ltss_data.masks.pictures import PictureFile, as_image
+from ltss_data.masks.scaling import Bands
 from ltss_data.prediction.labeller import Labeller
 from ltss_data.prediction.video import EXTENSIONS, Frame, Video, is_video, overlay_video
 from ltss_data.runs.leaks import SEEN_FILE, seen_images, trained_on
@@ -134,16 +135,18 @@ def _predict_pictures(folder: LabelFolder, images: Path, overlays: bool) -> None
         identities.append(picture_identity(name, file, picture if predictor.scaling == "own" else file.read()))
         advance()
 
-    with track("Predicting", len(files)) as advance:
-        folder.fill(files.items(), note)
-    if predictor.run and (seen := seen_images(identities, trained_on(predictor.run.folder))):
-        write_text(out / SEEN_FILE, "".join(f"{name}.png\n" for name in seen))
+    try:
+        with track("Predicting", len(files)) as advance:
+            folder.fill(files.items(), note)
+    finally:
+        if predictor.run and (seen := seen_images(identities, trained_on(predictor.run.folder))):
+            write_text(out / SEEN_FILE, "".join(f"{name}.png\n" for name in seen))
 
 
 def _predict_video(folder: LabelFolder, path: Path, overlays: bool) -> None:
-    video, names = Video(path), folder.predictor.classes.names
-    if folder.predictor.channels != 3:
-        raise InputError(f"{path} has 3 bands, where the run takes {folder.predictor.channels}.")
+    video, names, scaling = Video(path), folder.predictor.classes.names, folder.predictor.scaling
+    if (bands := scaling.total if isinstance(scaling, Bands) else folder.predictor.channels) != 3:
+        raise InputError(f"{path} has 3 bands, and the training pictures have {bands}.")
 
     def note(labelled: Labelled) -> None:
         if film:

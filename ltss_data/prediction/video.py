@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from ltss_data.masks.pictures import PictureFile, Scaling
+from ltss_data.masks.pictures import PictureFile, Scaling, as_picture
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import atomic
+from ltss_data.support.progress import log
 
 if TYPE_CHECKING:
     from av.container import OutputContainer
 
-EXTENSIONS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
+EXTENSIONS = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts", ".ts", ".flv", ".3gp")
 TICKS = 90_000  # in a second of the overlay video
 USUAL_RATE = 25
+WHOLE_SHARE = 0.95  # of the length that a file states
 
 
 def is_video(path: Path) -> bool:
@@ -35,7 +37,7 @@ class Frame(PictureFile):
     seconds: float
 
     def read(self, mask_size: tuple[int, int] | None = None, scaling: Scaling = "own") -> np.ndarray:
-        return self.pixels
+        return as_picture(self.pixels, scaling)
 
     def data(self) -> bytes:
         Image.fromarray(self.pixels).save(file := io.BytesIO(), "JPEG", quality=95)
@@ -53,18 +55,27 @@ class Video:
             stream = container.streams.video[0]
             rate = stream.guessed_rate or Fraction(USUAL_RATE)
             self.rate = Fraction(rate.numerator, rate.denominator)
-            self.count = stream.frames or round((container.duration or 0) / av.time_base * self.rate)  # or nearly
+            self.seconds = (container.duration or 0) / av.time_base
+            if stream.duration and stream.time_base:  # the sound may be longer
+                self.seconds = float(stream.duration * stream.time_base)
+            self.count = stream.frames or round(self.seconds * self.rate)  # or nearly
 
     def frames(self) -> Iterator[tuple[str, Frame]]:
         """With their numbers as names, and turned as a player shows them."""
         import av
 
+        first, seconds = None, 0.0
         with self._reading(), av.open(self.path.absolute()) as container:
             container.streams.video[0].cctx.thread_type = "AUTO"
             for number, frame in enumerate(container.decode(video=0)):
                 pixels = np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
                 seconds = float(number / self.rate) if frame.time is None else frame.time
+                first = seconds if first is None else first
                 yield f"{number:06}", Frame(f"{self.path}/{number:06}.jpg", pixels, seconds)
+        if first is not None and (length := seconds - first + 1 / self.rate) < WHOLE_SHARE * self.seconds:
+            log.warning(
+                f"{self.path} may be cut short: its frames end after {length:.1f} of its {self.seconds:.1f} seconds."
+            )
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -102,7 +113,15 @@ class OverlayVideo:
 def overlay_video(path: Path, rate: Fraction) -> Iterator[OverlayVideo]:
     import av
 
+    stop = None
     with atomic(path) as temporary, av.open(temporary.absolute(), "w", "mp4") as container:
         video = OverlayVideo(container, rate)
-        yield video
+        try:
+            yield video
+        except (KeyboardInterrupt, InputError) as error:  # the frames so far stay, as their labels do
+            if video.start is None:
+                raise
+            stop = error
         container.mux(video.stream.encode())
+    if stop:
+        raise stop

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from ltss_data.datasets.dataset import Dataset
 from ltss_data.datasets.identity import Identity, write_identities
 from ltss_data.masks.copies import SIDE
 from ltss_data.runs.leaks import trained_on
@@ -27,8 +28,10 @@ EXPORT_FILE = "export.json"
 EXPORT_VERSION = 1
 
 
-def write_anonymous(run: Run, folder: Path, path_keys: tuple[str, ...]) -> None:
+def write_anonymous(run: Run, folder: Path, path_keys: tuple[str, ...], dataset: Dataset | None) -> None:
     """`path_keys` are the settings that may name a file."""
+    if not (learnt := trained_on(run.folder, dataset)):  # a run of format version 1 knows only their names
+        raise InputError(f"{run.folder} needs its training images, to keep them out of later scores. Pass --dataset.")
     settings, record = dict(run.record.settings), run.record
     for key in path_keys:
         if Path(settings.get(key) or "").is_absolute():
@@ -42,7 +45,7 @@ def write_anonymous(run: Run, folder: Path, path_keys: tuple[str, ...]) -> None:
     write_counts(folder / "counts.parquet", replace(run.counts, ids=[f"{row:09}" for row in range(len(run.counts))]))
     digests = [
         Identity(f"image {row}", "", 0, seen.picture, seen.mask, seen.pixels, bytes(SIDE**2))
-        for row, seen in enumerate(trained_on(run.folder))
+        for row, seen in enumerate(learnt)
     ]
     write_identities(folder / PICTURES_FILE, digests)
 
@@ -52,6 +55,7 @@ class ExportRecord(Stored):
     weights: str
     step: int
     calibration: Calibration | None  # that it has inside
+    int8: bool
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ class Run:
     @classmethod
     def open(cls, folder: str | Path) -> "Run":
         path = Path(folder) / RECORD_FILE
+        if Path(folder).name == ONNX_FILE:
+            raise InputError(f"Name the folder that {folder} was exported in, which also says how to read pictures.")
         if not path.is_file():
             raise InputError(f"{folder} is not a run: it has no {RECORD_FILE}. Name a folder that `ltss train` made.")
         require_version(path, read_json(path, Stored).format_version, FORMAT_VERSION)

@@ -9,10 +9,13 @@ import jinja2
 import timm
 from huggingface_hub import snapshot_download
 
+from ltss_data.datasets.dataset import Dataset
+from ltss_data.datasets.opening import DatasetLike
+from ltss_data.prediction.evaluation import run_data
 from ltss_data.runs.exports import write_anonymous
 from ltss_data.runs.run import NAMES_FILE, RECORD_FILE, Run
 from ltss_data.scoring.evaluation import Evaluation
-from ltss_data.scoring.run_scores import has_current_scores
+from ltss_data.scoring.run_scores import data_state, has_current_scores
 from ltss_data.stats.measures import frequency_groups, group_names
 from ltss_data.support.errors import InputError
 from ltss_data.support.files import write_text
@@ -29,23 +32,31 @@ _COPIED = ("last.safetensors", NAMES_FILE, "calibration.json", "progress.json")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")
 
 
-def export_hub(run: Run | str | Path, out: str | Path) -> None:
-    """The folder is itself a run, with the last weights."""
+def export_hub(run: Run | str | Path, out: str | Path, dataset: DatasetLike | None = None) -> None:
+    """The folder is itself a run, with the last weights. `dataset` is the run's data, if that has moved."""
     run = Run.of(run)
+    data = data_at_hand(run, dataset)
     if not run.is_finished:
         raise InputError(f"{run.folder} is not finished. Continue it with `ltss train --resume {run.folder}` first.")
     require_new(Path(out))
     with open_output(out, run.data_folders()) as folder:
-        write_text(folder / "README.md", model_card(run, stored_scores(run)))
+        write_text(folder / "README.md", model_card(run, stored_scores(run, data, run.scores_folder())))
         for name in (name for name in _COPIED if (run.folder / name).is_file()):
             shutil.copyfile(run.folder / name, folder / name)
-        write_anonymous(run, folder, FILE_KEYS)
+        write_anonymous(run, folder, FILE_KEYS, data)
 
 
-def stored_scores(run: Run, *variants: str) -> Scores | None:
-    if has_current_scores(run, folder := run.scores_folder("val", None, *variants)):
-        return Evaluation.load(folder).scores()
-    log.warning("The model card has no scores. For those, run `ltss eval` first.")
+def data_at_hand(run: Run, given: DatasetLike | None) -> Dataset | None:
+    return run_data(run, given) if given or run.dataset_place.exists() else None
+
+
+def stored_scores(run: Run, data: Dataset | None, *folders: Path) -> Scores | None:
+    """From the first folder whose scores are up to date."""
+    state = data_state(data, "val") if data and "val" in data.split_names else None
+    for folder in folders:
+        if has_current_scores(run, folder, state):
+            return Evaluation.load(folder).scores()
+    log.warning("The model card has no scores, as `ltss eval` has not scored this very model on val as it is now.")
     return None
 
 
@@ -77,6 +88,7 @@ def fetched(run: Run | str | Path) -> Run:
     """A run on disk, or else the one that a hub has under such a name as owner/model."""
     if not isinstance(run, str) or not _HUB_NAME.fullmatch(run) or Path(run).parent.exists():
         return Run.of(run)
+    log.warning(f"There is no folder {run}, so the hub's model of that name is taken.")
     try:
         folder = snapshot_download(run, allow_patterns=[*_COPIED, RECORD_FILE, "*.parquet"])
     except Exception as error:  # the hub and the network each have their own types

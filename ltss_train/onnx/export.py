@@ -1,6 +1,7 @@
 """A folder with a run's ONNX file, which is checked against torch before it appears."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from ltss_data.support.files import write_json, write_text
 from ltss_data.support.outputs import open_output, require_new, require_outside
 from ltss_data.support.progress import log
 from ltss_data.support.text import number
-from ltss_train.interop.hub import FILE_KEYS, Scores, model_card, stored_scores
+from ltss_train.interop.hub import FILE_KEYS, Scores, data_at_hand, model_card, stored_scores
 from ltss_train.models.networks import brief
 from ltss_train.onnx.graph import OPSET, model_around
 from ltss_train.onnx.int8 import to_int8
@@ -30,7 +31,7 @@ from ltss_train.prediction.evaluation import evaluate
 from ltss_train.prediction.predictor import Inference, Predictor
 
 CHECKED_PICTURES, CHECKED_SIDE = 3, 2048
-LEAST_AGREEMENT = 0.995
+LEAST_AGREEMENT, LEAST_INT8_AGREEMENT = 0.995, 0.8
 ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
 
@@ -56,26 +57,29 @@ def export_onnx(
     with suppress(InputError):
         if not calibrated and run.calibration(predictor.step):
             log.info("The run's calibration is left out, as `predict` leaves it out. --calibrated puts it in.")
-    data = run_data(run, dataset) if dataset or int8 or run.dataset_place.exists() else None
+    data = run_data(run, dataset) if int8 else data_at_hand(run, dataset)
     pictures = _pictures(run, data, predictor.channels)
     expected = list(map(predictor.labels_of, pictures))
     if int8 and not to_int8(predictor.model):
         raise InputError(f"int8 is for ViTs, and {run.folder} has none. Leave --precision out.")
     full = _full_scores(run, data, weights, calibrated) if int8 and data else None
     calibration = run.calibration(predictor.step) if calibrated else None
-    record = ExportRecord(EXPORT_VERSION, _location(run, out), weights, predictor.step, calibration)
+    record = ExportRecord(EXPORT_VERSION, _location(run, out), weights, predictor.step, calibration, int8)
     with open_output(out) as folder:
         write_json(folder / EXPORT_FILE, record)
         write_json(folder / "classes.json", dict(enumerate(run.record.classes.names)))
-        write_anonymous(run, folder, FILE_KEYS)
+        write_anonymous(run, folder, FILE_KEYS, data)
         _save(predictor, folder / ONNX_FILE)
         export = OnnxExport(folder, record, run)
-        agreement = _agreement(OnnxPredictor.load(export), pictures, expected, 0 if int8 else LEAST_AGREEMENT)
+        agreement = _agreement(
+            OnnxPredictor.load(export), pictures, expected, LEAST_INT8_AGREEMENT if int8 else LEAST_AGREEMENT
+        )
         if full:
             scores: Scores | None = evaluate_onnx(export, data, seen="skip").scores()
         else:
-            scores = stored_scores(run, *["best"] * (weights == "best"), *["calibrated"] * calibrated)
-        card = model_card(run, scores, "onnx.md", scaling=run.record.scaling, full_scores=full)
+            variants = ["best"] * (weights == "best") + ["calibrated"] * calibrated
+            scores = stored_scores(run, data, *(run.scores_folder("val", None, *variants, own) for own in ("fp32", "")))
+        card = model_card(run, scores, "onnx.md", is_for_photos=run.record.scaling == "own", full_scores=full)
         write_text(folder / "README.md", card)
     return Checked(agreement, _change(full, scores) if full and scores else None)
 
@@ -95,8 +99,11 @@ def _change(full: Scores, own: Scores) -> dict[str, float | None]:
 
 def _location(run: Run, out: Path) -> str | None:
     """Only if they lie near each other, as a longer path would tell a customer about this machine."""
-    location = relative_location(run.folder.resolve(), out)
-    return location if location and len([part for part in Path(location).parts if part != ".."]) <= 3 else None
+    if not (location := relative_location(run.folder.resolve(), out)):
+        return None
+    shared = Path(os.path.commonpath([run.folder.resolve(), out.resolve()]))
+    is_near = len(run.folder.resolve().relative_to(shared).parts) <= 3
+    return location if is_near and shared != shared.parent and shared not in Path.home().parents else None
 
 
 def _save(predictor: Predictor, path: Path) -> None:

@@ -11,6 +11,7 @@ from ltss_data.runs.run import Run
 from ltss_data.scoring.evaluation import Evaluation
 from ltss_data.scoring.run_scores import data_state, has_current_scores
 from ltss_train.models.feature_cache import caching, feature_folder
+from ltss_train.precision import precision_name
 from ltss_train.prediction.predictor import Inference, Predictor
 from ltss_train.processes import Processes
 
@@ -43,6 +44,7 @@ def evaluate(
     with caching(feature_folder(dataset), predictor.settings.cache_gib):
         (confusion,) = predictor.confusions(data, processes, [predictor.shift])
     about = about_scores(run, dataset, split, weights, predictor.step, calibrated) | state
+    about |= {"precision": precision_name(predictor.device, predictor.inference.precision)}
     about |= {"seen": {**seen_counts, "policy": seen}, "inference": asdict(predictor.inference)}
     return Evaluation(confusion, run.record.classes.names, run.counts.distribution().weights, about)
 

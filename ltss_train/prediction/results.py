@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ltss_data.datasets.dataset import Dataset
+from ltss_data.runs.exports import is_onnx_export
 from ltss_data.runs.leaks import Seen
 from ltss_data.runs.run import Run
 from ltss_data.scoring.comparison import Entry, chosen_labels, load_entries
+from ltss_data.support.errors import InputError
 
 Paths = Sequence[str | Path] | str | Path
 OpenData = Callable[[Run], Dataset]
@@ -23,6 +25,11 @@ def scored_entries(
     open_data: OpenData | None = None,
 ) -> list[Entry]:
     """As `load_entries`, but a run that lacks scores on its data as that is now gets them first."""
+
+    for path in filter(is_onnx_export, [paths] if isinstance(paths, str | Path) else paths):
+        raise InputError(
+            f"{path} is an ONNX export. Run `ltss eval` on it, and name the folder of scores that it writes."
+        )
 
     def score(run: Run, dataset: Dataset, folder: Path) -> None:
         from ltss_train.prediction.evaluation import current_scores

@@ -134,7 +134,7 @@ def run_sweep(sweep: Sweep, seen: Seen = "refuse") -> SweepResult:
         log.info(f"Run {number} of {len(jobs)}, {state}: {job.name}")
         try:
             if state == "new":
-                given = {"eval_every": 0} | job.given  # it is scored below, so validating would do that twice
+                given: dict[str, Any] = {"eval_every": 0} | job.given  # it is scored below, and once is enough
                 train(dataset, out=job.folder, config=job.benchmark, **given)
             elif state == "unfinished":
                 resume(job.folder, dataset, **{key: job.given[key] for key in RUNTIME_KEYS if key in job.given})

@@ -9,6 +9,7 @@ from PIL import Image
 
 from helpers import numbered, save, write
 from ltss_data import InputError, predict_files
+from ltss_data.masks.scaling import Bands
 from ltss_data.prediction.labeller import Labeller, Prediction
 
 TIMES = [0, 40, 80, 400, 440]  # milliseconds, unevenly as phones record
@@ -25,14 +26,14 @@ class Brightness(Labeller):
 
 def film(path="clip.mp4", rotation=0):
     """Frame n is bright in its first 16·(n + 1) columns."""
-    with av.open(path, "w") as container:
+    with av.open(path, "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("h264", 25, width=96, height=48)
         stream.cctx.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
         for number, time in enumerate(TIMES):
             pixels = np.zeros((48, 96, 3), np.uint8)
-            pixels[:, : 16 * (number + 1)] = 255
+            pixels[:, : 16 * (number + 1)] = 255, 255, 0
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = time, Fraction(1, 1000)
             container.mux(stream.encode(frame))
@@ -58,6 +59,37 @@ def test_frames_go_to_a_tool_that_needs_them():
     predict_files(Brightness(), film(), "out", format="labelme")
     assert Image.open("out/images/000004.jpg").size == (96, 48)
     assert json.loads(Path("out/images/000004.json").read_text())["imagePath"] == "000004.jpg"
+
+
+def test_frames_get_the_runs_bands(monkeypatch):
+    monkeypatch.setattr(Brightness, "scaling", Bands((3, 2, 1), 3, (None,) * 3))  # the frames have no blue
+    predict_files(Brightness(), film(), "out", overlays=False)
+    assert not np.any(Image.open("out/000004.png"))
+    monkeypatch.setattr(Brightness, "scaling", Bands((3, 2, 1), 13, (None,) * 3))
+    with pytest.raises(InputError, match="the training pictures have 13"):
+        predict_files(Brightness(), film(), "other")
+
+
+def test_a_video_that_is_cut_short_is_not_taken_for_whole(caplog):
+    predict_files(Brightness(), film(), "whole", overlays=False)
+    assert "cut short" not in caplog.text
+    with av.open("clip.mp4") as container:
+        second = [packet.pos for packet in container.demux()][1]
+    Path("clip.mp4").write_bytes(Path("clip.mp4").read_bytes()[:second])
+    assert predict_files(Brightness(), "clip.mp4", "out") == 1 and "may be cut short" in caplog.text
+
+
+def test_an_interrupt_keeps_the_overlays_so_far():
+    class Interrupted(Brightness):
+        def predictions(self, pictures, confidence=False):
+            if pictures[0][0, 40, 0] > 127:
+                raise KeyboardInterrupt
+            return super().predictions(pictures)
+
+    with pytest.raises(KeyboardInterrupt):
+        predict_files(Interrupted(), film(), "out")
+    with av.open("out/overlay.mp4") as container:
+        assert len(list(container.decode(video=0))) == len(list(Path("out").glob("*.png"))) == 2
 
 
 def test_what_is_no_video_is_named():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import ROOT, invoke, ltss, quick_run, refusal
+from helpers import ROOT, STORED, invoke, ltss, quick_run, refusal
 from ltss_data import InputError, OnnxPredictor, evaluate_onnx, open_dataset
 from ltss_data.datasets.synthetic import write_scenes
 from ltss_train import Inference, Predictor, calibrate, evaluate, export_onnx
@@ -115,6 +115,24 @@ def loaded(shipped):
     return onnx_ir.load(shipped / "onnx/model.onnx")
 
 
+def test_an_old_run_is_not_exported_without_knowing_its_images():
+    shutil.copytree(STORED / "0.2.0/pixel", "lone/pixel")
+    data = shutil.copytree(STORED / "0.2.0/deep", Path("data"))
+    for kind in ("images", "annotations"):
+        shutil.copy(data / kind / "train/train_0000.png", data / kind / "val/copy.png")
+    assert "Pass --dataset" in refusal("export", "lone/pixel", "--format", "hub")
+    ltss("export", "lone/pixel", "--format", "hub", "--dataset", data, "--out", "hub")
+    assert "trained on 1 of" in refusal("eval", "hub", "--dataset", data)
+
+
+def test_a_card_has_no_scores_of_other_labels():
+    run = quick_run(data := write_scenes(Path("data"), train=20, val=2))
+    ltss("eval", run.folder)
+    shutil.copy(data / "annotations/val/val_0000.png", data / "annotations/val/val_0001.png")
+    ltss("export", run.folder, "--format", "hub", "--out", "hub")
+    assert "The mIoU is" not in Path("hub/README.md").read_text()
+
+
 def test_mistakes_are_named(scenes, shipped):
     export = shipped / "onnx"
     assert "Leave --flip out" in refusal("eval", export, "--flip")
@@ -122,6 +140,8 @@ def test_mistakes_are_named(scenes, shipped):
     assert "only `predict` and `eval`" in refusal("mine", export, scenes / "images/val", "--dataset", scenes)
     assert "exists already" in refusal("export", shipped / "run", "--format", "onnx", "--out", export)
     assert "int8 is for ViTs" in refusal("export", quick_run(scenes).folder, "--format", "onnx", "--precision", "int8")
+    assert "Run `ltss eval` on it" in refusal("compare", shipped / "run", export)
+    assert "Name the folder" in refusal("predict", export / "model.onnx", scenes / "images/val")
     damaged = shutil.copytree(export, Path("damaged")) / "model.onnx"
     damaged.write_bytes(damaged.read_bytes()[:5000])
     assert "Export it again" in refusal("predict", "damaged", scenes / "images/val")
