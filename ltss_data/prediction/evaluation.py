@@ -1,5 +1,6 @@
 """What may be scored of a model's data, and the scores of an exported model."""
 
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +36,13 @@ def evaluate_onnx(
         require_untuned(record.calibration, dataset, data)
     predictor, confusion = OnnxPredictor.load(export), Confusion(len(run.record.classes))
     with track("Scoring", len(data.ids)) as advance:
-        for image_id, (picture, truth) in zip(data.ids, read_ahead(data.sample, data.ids)):
-            flat = -1, truth.shape[-1]  # a volume is one image
-            confusion.update(predictor.labels_of(picture).reshape(flat), truth.reshape(flat), image_id)
-            advance()
+        samples = zip(data.ids, read_ahead(data.sample, data.ids))
+        for batch in batched(samples, predictor.pictures_at_once):
+            predictions = predictor.predictions([picture for _, (picture, _) in batch])
+            for (image_id, (_, truth)), (labels, _) in zip(batch, predictions):
+                flat = -1, truth.shape[-1]  # a volume is one image
+                confusion.update(labels.reshape(flat), truth.reshape(flat), image_id)
+            advance(len(batch))
     about = about_scores(run, dataset, split, record.weights, record.step, bool(record.calibration)) | data_state(
         dataset, split
     )

@@ -1,5 +1,6 @@
 """An exported model in onnxruntime, without torch."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,12 +42,18 @@ class OnnxPredictor(Labeller):
     def channels(self) -> int:
         return self.session.get_inputs()[0].shape[2]
 
+    @property
+    def pictures_at_once(self) -> int:
+        """While one is resized or gets its labels, which takes a single core, the network runs on another."""
+        return 2
+
     def __call__(self, picture: PictureLike) -> np.ndarray:
         """(H, W) train ids for a file, a Pillow image or an (H, W) or (H, W, 3) RGB array."""
         return self.labels_of(self.picture_of(picture))
 
     def predictions(self, pictures: list[np.ndarray], confidence: bool = False) -> list[Prediction]:
-        return [Prediction(*self._outputs(picture)[: 1 + confidence]) for picture in pictures]
+        with ThreadPoolExecutor(self.pictures_at_once) as threads:
+            return [Prediction(*outputs[: 1 + confidence]) for outputs in threads.map(self._outputs, pictures)]
 
     def _outputs(self, picture: np.ndarray) -> list[np.ndarray]:
         if picture.ndim == 4:
