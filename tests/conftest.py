@@ -21,6 +21,12 @@ def workspace(tmp_path, monkeypatch):
     return tmp_path / "ltss-work"
 
 
+@pytest.fixture
+def without_bf16(monkeypatch):
+    """For tests that hold default predictions to an exact answer, on any CPU."""
+    monkeypatch.setattr("ltss_train.precision._cpu_is_faster_in_bf16", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     from ltss_data.datasets.synthetic import write_scenes

@@ -172,6 +172,6 @@ def test_two_processes_give_the_losses_of_one(scenes, tmp_path, model, precision
 
 def test_cuda_gives_the_cpus_labels(scenes, trained, exact_fp32):
     picture, _ = open_dataset(scenes).split("val").sample("val_0000")
-    inference = Inference(sliding=True, flip=True, scales=(1, 2))
+    inference = Inference(sliding=True, flip=True, scales=(1, 2), precision="fp32")
     cpu, cuda = (Predictor.load(trained, device=device, inference=inference)(picture) for device in ("cpu", "cuda"))
     assert (cpu == cuda).mean() > 0.999

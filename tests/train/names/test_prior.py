@@ -40,6 +40,7 @@ def trusting(tiny_name_model, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "method"), [("probe", "names"), ("semantic-fpn", "names"), ("mask2former", "fm,names")]
 )
+@pytest.mark.usefixtures("without_bf16")
 def test_a_run_uses_its_names_without_the_name_model(scenes, siglip, trusting, model, method):
     shutil.copytree(siglip, "siglip")
     run = quick_run(scenes, model=model, method=method, name_model="siglip", eval_every=2)

@@ -16,6 +16,8 @@ from networks import CLASSES, shaken
 from toy_model import ToySpec
 from toy_queries import ToyQuerySpec
 
+pytestmark = pytest.mark.usefixtures("without_bf16")
+
 SIZE = 40  # no multiple of 32, so that there is padding
 
 

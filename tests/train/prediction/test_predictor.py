@@ -91,9 +91,20 @@ from ltss_data.labels.classes import ClassTable
 from ltss_train import Predictor
 from ltss_train.models.mask2former import Mask2FormerSpec
 
+pytestmark = pytest.mark.usefixtures("without_bf16")
+
 settings, classes = Mask2FormerSpec(backbone_weights="none"), ClassTable.numbered(map(str, range(847)))
 predictor = Predictor(settings.build(classes), settings, classes)
 assert predictor(np.random.default_rng(0).integers(256, size=(1536, 2048, 3), dtype=np.uint8)).shape == (1536, 2048)
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) * 1024 < 3e9
+
+
+def test_by_default_it_takes_bf16_where_that_is_fast(scenes, trained, monkeypatch):
+    picture = scenes / "images/val/val_0000.jpg"
+    exact = Predictor.load(trained).probabilities(picture)
+    monkeypatch.setattr("ltss_train.precision._cpu_is_faster_in_bf16", lambda: True)
+    fast = Predictor.load(trained).probabilities(picture)
+    assert not np.array_equal(fast, exact) and (fast.argmax(2) == exact.argmax(2)).mean() > 0.99
+    assert np.array_equal(Predictor.load(trained, inference=Inference(precision="fp32")).probabilities(picture), exact)

@@ -66,6 +66,7 @@ def test_extras_take_their_share_of_the_stream():
     assert sampler.shares() == pytest.approx([0.2, 0.4, 0.3, 0.1])
 
 
+@pytest.mark.usefixtures("without_bf16")
 def test_the_labels_are_the_teachers_and_never_of_val(scenes, trained, pool):
     for split in ("train", "val"):
         Image.open(next((scenes / "images" / split).iterdir())).save(pool / f"{split}-copy.bmp")
