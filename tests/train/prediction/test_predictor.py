@@ -14,6 +14,8 @@ from ltss_train import Inference, Predictor, train
 from ltss_train.data.augment import resized_shape
 from ltss_train.losses.outputs import PixelOutput
 
+pytestmark = pytest.mark.usefixtures("without_bf16")
+
 
 def enlarge(maps, size):
     return F.interpolate(maps[None], size, mode="bilinear")[0]
@@ -90,8 +92,6 @@ import numpy as np
 from ltss_data.labels.classes import ClassTable
 from ltss_train import Predictor
 from ltss_train.models.mask2former import Mask2FormerSpec
-
-pytestmark = pytest.mark.usefixtures("without_bf16")
 
 settings, classes = Mask2FormerSpec(backbone_weights="none"), ClassTable.numbered(map(str, range(847)))
 predictor = Predictor(settings.build(classes), settings, classes)
