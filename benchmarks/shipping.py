@@ -1,4 +1,4 @@
-"""How fast runs predict 640×480 photos, in torch and from ONNX. Pass the runs.
+"""How fast runs predict 640×480 photos, in torch and from ONNX. Pass the runs, or their ONNX folders.
 
 With --release, the peer is the same run in an older release, which must be able to open it.
 """
@@ -15,6 +15,7 @@ from PIL import Image
 
 from common import LTSS, real, run, timed
 from ltss_data import OnnxPredictor, keep_freed_memory
+from ltss_data.runs.exports import is_onnx_export
 from ltss_train import Predictor, export_onnx
 
 SIZE = 640, 480
@@ -43,6 +44,10 @@ def call_seconds(predictor, photos):
 
 def measure(model, count, release, scratch):
     photos, exported = write_photos(scratch / "photos", count), scratch / "onnx"
+    if is_onnx_export(model):
+        yield "`predict`, ONNX", command_seconds(LTSS, model, photos, scratch)
+        yield "`OnnxPredictor`", call_seconds(OnnxPredictor.load(model), photos)
+        return
     export_onnx(model, exported)
     if release:
         start = f"import sys; sys.path[:0] = {[str(release), str(release / 'cli')]}; import ltss_cli.__main__"

@@ -218,6 +218,15 @@ def inlined(step: Step) -> ir.Model:
     return model
 
 
+def _name_cast_types(model: ir.Model) -> None:
+    """onnxscript casts each number to the type of its neighbour, and onnxruntime warns of each such cast in a loop."""
+    passes.ShapeInferencePass(strict_mode=False, data_prop=False)(model)
+    for node in model.graph.all_nodes():
+        if node.op_type == "CastLike" and node.inputs[1] and (dtype := node.inputs[1].dtype):
+            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", dtype)
+            node.resize_inputs(1)
+
+
 def model_around(network: ir.Graph, settings: ModelSpec) -> ir.Model:
     """`network` takes an image and gives the scores of `WindowScores`."""
     model = inlined(_in_tiles(_whole(settings), settings.tile_side) if settings.tile_side else _whole(settings))
@@ -236,5 +245,6 @@ def model_around(network: ir.Graph, settings: ModelSpec) -> ir.Model:
         value.name, value.shape = name, ir.Shape(shape)
     model.opset_imports.pop(OWN.domain)
     passes.NameFixPass()(model)
+    _name_cast_types(model)
     passes.ClearMetadataAndDocStringPass()(model)  # torch notes the paths of its source files
     return model

@@ -72,7 +72,7 @@ def lively(scenes, name, siglip, picture):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_onnxruntime_gives_torchs_labels_at_any_size(scenes, siglip, name):
+def test_onnxruntime_gives_torchs_labels_at_any_size(scenes, siglip, capfd, name):
     photo = Image.fromarray(open_dataset(scenes).split("val").sample("val_0000")[0])
     predictor = lively(scenes, name, siglip, photo)
     model = model_around(network_graph(predictor, OPSET), predictor.settings)
@@ -86,4 +86,4 @@ def test_onnxruntime_gives_torchs_labels_at_any_size(scenes, siglip, name):
         assert labels.shape == size and (labels == expected).mean() >= 0.999
         assert np.abs(confidence - probability).max() < 0.03
         found |= set(labels.ravel().tolist())
-    assert len(found) > 2
+    assert len(found) > 2 and "onnxruntime" not in capfd.readouterr().err
