@@ -16,7 +16,7 @@ COMMANDS = [
     "check {0}/data",
     "report {0}/data",
     "split {0}/data --test 0.1",
-    "build-subset {0}/data --target-gini 0.8",
+    "build-subset {0}/data --target-gini 0.6",
     "export {0}/data --format detectron2",
     "add {0}/batch --to {0}/data",
     "train {0}/data --model semantic-fpn --preset tiny --steps 20 --out {0}/run",

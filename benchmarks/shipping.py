@@ -42,11 +42,17 @@ def call_seconds(predictor, photos):
     return statistics.median(timed(lambda: predictor(picture))[0] for picture in pictures)  # noqa: B023
 
 
+def stream_seconds(predictor, photos):
+    pictures = [(path, np.asarray(Image.open(path))) for path in photos.iterdir()]
+    return timed(lambda: list(predictor.stream(pictures)))[0] / len(pictures)
+
+
 def measure(model, count, release, scratch):
     photos, exported = write_photos(scratch / "photos", count), scratch / "onnx"
     if is_onnx_export(model):
         yield "`predict`, ONNX", command_seconds(LTSS, model, photos, scratch)
         yield "`OnnxPredictor`", call_seconds(OnnxPredictor.load(model), photos)
+        yield "`OnnxPredictor`, for many", stream_seconds(OnnxPredictor.load(model, for_many=True), photos)
         return
     export_onnx(model, exported)
     if release:

@@ -184,6 +184,7 @@ def predict(
 ) -> None:
     """Write labels, as masks or for an annotation tool, and overlays."""
     from ltss_data.prediction.label_files import predict_files
+    from ltss_data.prediction.video import is_video
     from ltss_data.runs.exports import is_onnx_export
     from ltss_data.support.outputs import dataset_around
 
@@ -196,7 +197,8 @@ def predict(
     if path and is_onnx_export(path):
         from ltss_data.prediction.onnx_predictor import OnnxPredictor
 
-        predictor: Labeller = OnnxPredictor.load(_open_export(source, path, weights, device, calibrated, views))
+        export = _open_export(source, path, weights, device, calibrated, views)
+        predictor: Labeller = OnnxPredictor.load(export, for_many=images.is_dir() or is_video(images))
     else:
         from ltss_train.prediction.predictor import Predictor
 

@@ -1,6 +1,5 @@
 """What may be scored of a model's data, and the scores of an exported model."""
 
-from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +33,15 @@ def evaluate_onnx(
     data, seen_counts = scored_split(run, dataset, split, seen)
     if record.calibration:
         require_untuned(record.calibration, dataset, data)
-    predictor, confusion = OnnxPredictor.load(export), Confusion(len(run.record.classes))
+    predictor, confusion = OnnxPredictor.load(export, for_many=True), Confusion(len(run.record.classes))
     with track("Scoring", len(data.ids)) as advance:
         samples = zip(data.ids, read_ahead(data.sample, data.ids))
-        for batch in batched(samples, predictor.pictures_at_once):
-            predictions = predictor.predictions([picture for _, (picture, _) in batch])
-            for (image_id, (_, truth)), (labels, _) in zip(batch, predictions):
-                flat = -1, truth.shape[-1]  # a volume is one image
-                confusion.update(labels.reshape(flat), truth.reshape(flat), image_id)
-            advance(len(batch))
+        for (image_id, truth), (labels, _) in predictor.stream(
+            ((key, truth), picture) for key, (picture, truth) in samples
+        ):
+            flat = -1, truth.shape[-1]  # a volume is one image
+            confusion.update(labels.reshape(flat), truth.reshape(flat), image_id)
+            advance()
     about = about_scores(run, dataset, split, record.weights, record.step, bool(record.calibration)) | data_state(
         dataset, split
     )

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,9 +64,8 @@ class LabelFolder:
                 self.writer.finish()
 
     def _labelled(self, files: Iterable[tuple[str, PictureFile]]) -> Iterator[Labelled]:
-        for batch in batched(filter(None, read_ahead(self._read, files)), self.predictor.pictures_at_once):
-            predictions = self.predictor.predictions([picture for *_, picture in batch], self.confidence)
-            yield from (Labelled(*photo, *prediction) for photo, prediction in zip(batch, predictions))
+        photos = ((photo, photo[-1]) for photo in read_ahead(self._read, files) if photo)
+        return (Labelled(*photo, *prediction) for photo, prediction in self.predictor.stream(photos, self.confidence))
 
     def _read(self, named: tuple[str, PictureFile]) -> tuple[str, PictureFile, np.ndarray] | None:
         name, file = named

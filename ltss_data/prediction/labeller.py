@@ -1,6 +1,8 @@
 """What every predictor does alike, whatever runs its network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +47,14 @@ class Labeller(ABC):
     @abstractmethod
     def predictions(self, pictures: list[np.ndarray], confidence: bool = False) -> list[Prediction]:
         """Of what `read` or a split gave, which is scaled already."""
+
+    def stream[T](
+        self, pictures: Iterable[tuple[T, np.ndarray]], confidence: bool = False
+    ) -> Iterator[tuple[T, Prediction]]:
+        """In order, each with whatever came beside its picture."""
+        for batch in batched(pictures, self.pictures_at_once):
+            tags, own = zip(*batch)
+            yield from zip(tags, self.predictions(list(own), confidence))
 
     def labels_of(self, picture: np.ndarray) -> np.ndarray:
         return self.predictions([picture])[0].labels

@@ -1,6 +1,6 @@
 """An exported model in onnxruntime, without torch."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,9 @@ from ltss_data.prediction.labeller import Labeller, PictureLike, Prediction
 from ltss_data.runs.exports import OnnxExport
 from ltss_data.runs.run import ONNX_FILE, Run
 from ltss_data.support.errors import InputError, printable
-from ltss_data.support.parallel import available_cores
+from ltss_data.support.parallel import available_cores, read_ahead
+
+MOST_STREAMS = 4  # each holds a picture's activations
 
 
 @dataclass
@@ -24,36 +26,38 @@ class OnnxPredictor(Labeller):
     classes: ClassTable
     scaling: Scaling
     run: Run | None
+    streams: int = 1  # pictures that it works on side by side
 
     @classmethod
-    def load(cls, export: OnnxExport | str | Path, threads: int | None = None) -> "OnnxPredictor":
+    def load(cls, export: OnnxExport | str | Path, for_many: bool = False) -> "OnnxPredictor":
+        """`for_many` shares the cores among several pictures. Each then takes longer, and a folder less."""
         export = export if isinstance(export, OnnxExport) else OnnxExport.open(export)
         options, path = onnxruntime.SessionOptions(), export.folder / ONNX_FILE
-        options.intra_op_num_threads = threads or available_cores()  # it would count the host's, and not a container's
+        streams = min(MOST_STREAMS, available_cores()) if for_many else 1
+        options.intra_op_num_threads = available_cores() // streams  # it would count the host's, and not a container's
         options.add_session_config_entry("session.force_spinning_stop", "1")  # others decode and write meanwhile
         options.log_severity_level = 3
         try:
             session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no type
             raise InputError(f"{path} cannot be loaded ({printable(str(error))[:200]}). Export it again.") from error
-        return cls(session, export.run.record.classes, export.run.record.scaling, export.run)
+        return cls(session, export.run.record.classes, export.run.record.scaling, export.run, streams)
 
     @property
     def channels(self) -> int:
         return self.session.get_inputs()[0].shape[2]
-
-    @property
-    def pictures_at_once(self) -> int:
-        """While one is resized or gets its labels, which takes a single core, the network runs on another."""
-        return 2
 
     def __call__(self, picture: PictureLike) -> np.ndarray:
         """(H, W) train ids for a file, a Pillow image or an (H, W) or (H, W, 3) RGB array."""
         return self.labels_of(self.picture_of(picture))
 
     def predictions(self, pictures: list[np.ndarray], confidence: bool = False) -> list[Prediction]:
-        with ThreadPoolExecutor(self.pictures_at_once) as threads:
-            return [Prediction(*outputs[: 1 + confidence]) for outputs in threads.map(self._outputs, pictures)]
+        return [Prediction(*self._outputs(picture)[: 1 + confidence]) for picture in pictures]
+
+    def stream[T](
+        self, pictures: Iterable[tuple[T, np.ndarray]], confidence: bool = False
+    ) -> Iterator[tuple[T, Prediction]]:
+        return read_ahead(lambda pair: (pair[0], self.predictions([pair[1]], confidence)[0]), pictures, self.streams)
 
     def _outputs(self, picture: np.ndarray) -> list[np.ndarray]:
         if picture.ndim == 4:

@@ -36,9 +36,9 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def read_ahead[T, R](read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def read_ahead[T, R](read: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
     """`read` of each item, in order. Threads keep a few results ready, and never more."""
-    ahead, items = min(4, available_cores() // 2) or 1, iter(items)
+    ahead, items = ahead or min(4, available_cores() // 2) or 1, iter(items)
     with ThreadPoolExecutor(ahead) as threads:
         pending = deque(threads.submit(read, item) for item in islice(items, ahead))
         for item in items:
